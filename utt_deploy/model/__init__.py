@@ -1,0 +1,1 @@
+"""The network in PyTorch. Nothing here is imported when tracking from ONNX graphs."""

@@ -1,0 +1,1 @@
+"""Training `utt-nano` from still photographs."""
