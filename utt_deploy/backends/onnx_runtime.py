@@ -1,0 +1,65 @@
+"""ONNX Runtime, on the CPU or on CUDA."""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+from utt_deploy.backends.base import Backend, Graph
+from utt_deploy.bundle import GraphFile
+from utt_deploy.errors import BackendError, first_line
+
+PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
+
+
+class OnnxRuntime(Backend):
+    name = "onnxruntime"
+
+    def __init__(self, device: str, threads: int | None) -> None:
+        self.device, self.threads = device, threads
+        if PROVIDERS[device] not in onnxruntime.get_available_providers():
+            raise BackendError("this ONNX Runtime has no CUDA provider; install the 'gpu' extra")
+
+    def load(self, graph: GraphFile) -> Graph:
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 3
+        options.intra_op_num_threads = self.threads or 0
+        # Every graph has its own threads, which would spin while the next graph wants the cores.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        provider = PROVIDERS[self.device]
+        # TF32 is on by default, and is not the fp32 that the bundle promises.
+        settings = {"use_tf32": "0"} if self.device == "cuda" else {}
+        try:
+            session = onnxruntime.InferenceSession(
+                graph.path, options, [(provider, settings)], enable_fallback=False
+            )
+        except Exception as error:  # Its errors share no base class.
+            raise BackendError(f"cannot load {graph.path}: {first_line(error)}") from error
+        # Without a working GPU it only logs, and then runs on the CPU.
+        if session.get_providers()[0] != provider:
+            raise BackendError("ONNX Runtime could not start CUDA")
+        return (CudaGraph if self.device == "cuda" else CpuGraph)(session, graph.outputs)
+
+
+class CpuGraph:
+    def __init__(self, session: onnxruntime.InferenceSession, outputs: list[str]) -> None:
+        self.session, self.outputs = session, outputs
+
+    def run(self, inputs: dict[str, Any], keep: Collection[str] = ()) -> dict[str, Any]:
+        return dict(zip(self.outputs, self.session.run(self.outputs, inputs), strict=True))
+
+
+class CudaGraph(CpuGraph):
+    def run(self, inputs: dict[str, Any], keep: Collection[str] = ()) -> dict[str, Any]:
+        binding = self.session.io_binding()
+        for name, value in inputs.items():
+            if isinstance(value, np.ndarray):
+                binding.bind_cpu_input(name, value)
+            else:
+                binding.bind_ortvalue_input(name, value)
+        for name in self.outputs:
+            binding.bind_output(name, "cuda" if name in keep else "cpu")
+        self.session.run_with_iobinding(binding)
+        values = zip(self.outputs, binding.get_outputs(), strict=True)
+        return {name: value if name in keep else value.numpy().copy() for name, value in values}

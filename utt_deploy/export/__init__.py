@@ -1,0 +1,1 @@
+"""From PyTorch to ONNX. Import a submodule only where PyTorch is wanted."""

@@ -1,0 +1,85 @@
+"""Exporting a Hugging Face detection model (DETR, RT-DETR, D-FINE and their kin)."""
+
+import json
+from pathlib import Path
+
+import torch
+import transformers
+from torch import Tensor, nn
+
+from utt_deploy.backends import open_backend
+from utt_deploy.bundle import GraphFile, ShapeRange
+from utt_deploy.detectors.hub import DESCRIPTION, MAX_SIDE, MIN_SIDE, USUAL_SIZE
+from utt_deploy.errors import BackendError, InputError, first_line
+from utt_deploy.export.onnx_file import check_close, write_onnx
+from utt_deploy.storage import file_sha256, staged
+
+OUTPUTS = ["scores", "boxes"]
+TOLERANCE = 5e-3
+
+
+class ScoredBoxes(nn.Module):
+    """(1, H, W, 3) uint8 RGB to (queries, classes) scores and (queries, 4) xyxy in 0..1."""
+
+    def __init__(self, model: nn.Module, classes: int, mean: Tensor, std: Tensor) -> None:
+        super().__init__()
+        self.model, self.classes = model, classes
+        self.mean, self.std = nn.Buffer(mean), nn.Buffer(std)
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        result = self.model(((images.float() - self.mean) / self.std).permute(0, 3, 1, 2))
+        logits = result.logits[0]
+        # DETR has one more logit, for "no object"; later models score each class on its own.
+        has_background = logits.shape[-1] > self.classes
+        scores = logits.softmax(-1)[:, :-1] if has_background else logits.sigmoid()
+        centres, sizes = result.pred_boxes[0].split(2, -1)
+        return scores, torch.cat([centres - sizes / 2, centres + sizes / 2], -1)
+
+
+def export_detector(source: str, out: Path) -> None:
+    """Write the model with that hub id, or in that folder, to the folder `out`."""
+    transformers.logging.set_verbosity_error()
+    try:
+        model = transformers.AutoModelForObjectDetection.from_pretrained(
+            source, trust_remote_code=False, attn_implementation="eager", dtype=torch.float32
+        )
+        processor = transformers.AutoImageProcessor.from_pretrained(source, trust_remote_code=False)
+    except Exception as error:  # The hub client and each weight format raise their own kinds.
+        raise InputError(f"cannot load the detector {source}: {first_line(error)}") from error
+    labels = [model.config.id2label[index] for index in range(model.config.num_labels)]
+    unit = 1 / processor.rescale_factor if processor.do_rescale else 1.0
+    mean, std = (processor.image_mean, processor.image_std) if processor.do_normalize else (0, 1)
+    module = ScoredBoxes(model, len(labels), torch.tensor(mean) * unit, torch.tensor(std) * unit)
+
+    # A model trained at one size gets that size; the others keep the frame's proportions.
+    is_fixed = bool(processor.size.get("height"))
+    usual = [1, processor.size["height"], processor.size["width"], 3] if is_fixed else USUAL_SIZE
+    extremes = [usual if is_fixed else [1, side, side, 3] for side in (MIN_SIDE, MAX_SIDE)]
+    axes = {} if is_fixed else {1: "H", 2: "W"}
+    with staged(out) as folder:
+        folder.mkdir()
+        path = folder / "detector.onnx"
+        try:
+            write_onnx(module.eval(), {"images": _noise(usual)}, {"images": axes}, OUTPUTS, path)
+        except torch.onnx.OnnxExporterError as error:
+            cause = first_line(error.__cause__ or error)
+            raise BackendError(f"PyTorch cannot export {source}: {cause}") from error
+        shapes = ShapeRange(extremes[0], usual, extremes[1])
+        graph = GraphFile(path, file_sha256(path), {"images": shapes}, OUTPUTS)
+        _check(graph, module, _noise(usual if is_fixed else [1, 320, 256, 3]))
+        description = {"labels": labels, "graph": graph.to_json()}
+        (folder / DESCRIPTION).write_text(json.dumps(description), encoding="utf-8")
+
+
+def _noise(shape: list[int]) -> Tensor:
+    return torch.randint(256, shape, dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+
+
+@torch.no_grad()
+def _check(graph: GraphFile, module: ScoredBoxes, images: Tensor) -> None:
+    actual = open_backend("onnxruntime", "cpu").load(graph).run({"images": images.numpy()})
+    ours = torch.cat([torch.from_numpy(actual[name]) for name in OUTPUTS], 1)
+    theirs = torch.cat(module(images), 1)
+    # Queries of near-equal rank may swap places, so each is compared with its nearest twin.
+    twins = torch.cdist(theirs, ours, p=float("inf")).argmin(1)
+    check_close("the detector", ours[twins].numpy(), theirs, TOLERANCE)

@@ -1,0 +1,50 @@
+"""Exporting into the cache on first use, in a child process so that this one never loads torch."""
+
+import logging
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+from typing import Literal
+
+from filelock import FileLock
+
+from utt_deploy.errors import BackendError, InputError
+from utt_deploy.storage import cache_folder, short_hash
+
+# Raise this when the same source would now export to different graphs.
+EXPORT_REVISION = 1
+
+log = logging.getLogger(__name__)
+
+
+def cached_export(kind: Literal["bundle", "detector"], source: str, fingerprint: object) -> Path:
+    """The cached export of `source`; a different `fingerprint` gives a fresh one."""
+    name = re.sub(r"[^\w.-]", "_", Path(source).name)[:60]
+    key = short_hash(source, fingerprint, EXPORT_REVISION)
+    folder = cache_folder() / f"{kind}s" / f"{name}-{key}"
+    if folder.is_dir():
+        return folder
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{folder}.lock"):
+        if not folder.is_dir():
+            log.info("exporting %s to ONNX (first use only)", source)
+            _export_in_child(kind, source, folder)
+    return folder
+
+
+def _export_in_child(kind: str, source: str, folder: Path) -> None:
+    child = subprocess.run(
+        [sys.executable, "-m", "utt_deploy.export", kind, source, str(folder.resolve())],
+        capture_output=True,
+        text=True,
+        errors="replace",
+        check=False,
+        # `-m` imports from the working folder first, and the user's may hold anything.
+        cwd=Path(__file__).parents[2],
+        env=os.environ | {"HF_HUB_DISABLE_TELEMETRY": "1"},
+    )
+    if child.returncode:
+        lines = child.stderr.strip().splitlines() or [f"export ended with {child.returncode}"]
+        raise (InputError if child.returncode == 2 else BackendError)(lines[-1])

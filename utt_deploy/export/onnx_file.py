@@ -1,0 +1,75 @@
+"""Writing one module as an ONNX file, and comparing that file with the module."""
+
+import contextlib
+import io
+import logging
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+
+from utt_deploy.errors import BackendError
+
+# From opset 20, some TensorRT releases silently sample GridSample with nearest neighbours.
+OPSET = 18
+
+
+def write_onnx(
+    module: torch.nn.Module,
+    example: dict[str, torch.Tensor],
+    dynamic_axes: dict[str, dict[int, Any]],
+    outputs: Sequence[str],
+    path: Path,
+) -> onnx.ModelProto:
+    with torch.no_grad(), _quiet_exporter():
+        program = torch.onnx.export(
+            module,
+            tuple(example.values()),
+            input_names=list(example),
+            output_names=list(outputs),
+            dynamic_shapes=tuple(dynamic_axes[name] for name in example),
+            opset_version=OPSET,
+            dynamo=True,
+            verbose=False,
+        )
+    if program is None:
+        raise BackendError("PyTorch's exporter returned no graph")
+    model = program.model_proto
+    # The exporter records stack traces, which would carry this machine's paths into the bundle.
+    graph = model.graph
+    for item in (graph, *graph.node, *graph.value_info, *graph.input, *graph.output):
+        item.ClearField("metadata_props")
+    onnx.save(model, path)
+    return model
+
+
+def check_close(name: str, actual: np.ndarray, expected: torch.Tensor, tolerance: float) -> float:
+    """The largest difference, which must be within the tolerance."""
+    if actual.shape != tuple(expected.shape):
+        raise BackendError(
+            f"export check failed: {name} has shape {actual.shape}, not {tuple(expected.shape)}"
+        )
+    difference = float(np.abs(actual - expected.numpy()).max())
+    if not difference <= tolerance:
+        raise BackendError(
+            f"export check failed: {name} differs from PyTorch by {difference:.3g}, "
+            f"more than {tolerance}"
+        )
+    return difference
+
+
+@contextlib.contextmanager
+def _quiet_exporter() -> Iterator[None]:
+    """The exporter prints notes meant for its own developers; its failures still raise."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(before)
