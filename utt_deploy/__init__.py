@@ -1,0 +1,21 @@
+"""Real-time tracking of picked and detected objects with the Unified Transformer Tracker."""
+
+from utt_deploy.detectors.detections import Detections
+from utt_deploy.errors import BackendError, InputError
+from utt_deploy.io.outputs import open_outputs
+from utt_deploy.io.sources import Frame, open_source
+from utt_deploy.tracking.model import Model
+from utt_deploy.tracking.tracker import Tracker
+from utt_deploy.tracking.tracks import Tracks
+
+__all__ = [
+    "BackendError",
+    "Detections",
+    "Frame",
+    "InputError",
+    "Model",
+    "Tracker",
+    "Tracks",
+    "open_outputs",
+    "open_source",
+]

@@ -1,0 +1,1 @@
+"""The commands. They parse arguments and call the library."""

@@ -1,0 +1,48 @@
+"""What all commands share: one-line errors, messages on stderr, and exit statuses."""
+
+import argparse
+import logging
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+from rich.console import Console
+
+from utt_deploy.errors import BackendError, InputError
+
+# File names and labels are shown as they are, never read as markup.
+console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message} (see --help)")
+
+
+class _ConsoleHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        console.print(record.getMessage())
+
+
+def run(
+    parser: Parser, action: Callable[[argparse.Namespace], None], argv: Sequence[str] | None
+) -> int:
+    """Parse the arguments, act on them, and return the exit status."""
+    log, handler = logging.getLogger("utt_deploy"), _ConsoleHandler()
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    # Leave through the `finally` blocks, which finish the output files.
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        action(parser.parse_args(argv))
+    except (InputError, BackendError, OSError) as error:
+        console.print(f"{parser.prog}: error: {' '.join(str(error).splitlines())}")
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        console.print(f"{parser.prog}: interrupted")
+        return 130
+    finally:
+        signal.signal(signal.SIGTERM, before)
+        log.removeHandler(handler)
+    return 0

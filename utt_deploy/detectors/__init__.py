@@ -1,0 +1,1 @@
+"""Sources of detections: hub models, YOLO files, MOTChallenge files and the caller."""

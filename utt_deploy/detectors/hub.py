@@ -1,0 +1,51 @@
+"""A Hugging Face detection model, run from its cached ONNX export."""
+
+import json
+import math
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from utt_deploy.backends import Backend
+from utt_deploy.bundle import GraphFile
+from utt_deploy.detectors.detections import MIN_SCORE, Detections
+from utt_deploy.errors import InputError
+from utt_deploy.export.on_demand import cached_export
+
+DESCRIPTION = "detector.json"
+# A model that takes any size gets this many pixels, in the frame's own proportions.
+USUAL_SIZE = [1, 384, 672, 3]
+MIN_SIDE, MAX_SIDE, SIDE_MULTIPLE = 128, 1344, 32
+
+
+class HubDetector:
+    default_interval = 10
+
+    def __init__(self, source: str, backend: Backend) -> None:
+        fingerprint = None
+        if (folder := Path(source)).is_dir():
+            if not (folder / "config.json").is_file():
+                raise InputError(f"detector folder {source} has no config.json")
+            source = str(folder.resolve())
+            files = ((path.name, path.stat()) for path in sorted(folder.glob("*.*")))
+            fingerprint = [(name, stat.st_size, stat.st_mtime_ns) for name, stat in files]
+        exported = cached_export("detector", source, fingerprint)
+        description = json.loads((exported / DESCRIPTION).read_bytes())
+        graph = GraphFile.from_json(exported, description["graph"])
+        self.labels: list[str] = description["labels"]
+        self._shapes = graph.inputs["images"]
+        self._graph = backend.load(graph)
+
+    def detect(self, frame: np.ndarray, index: int) -> Detections:
+        height, width = frame.shape[:2]
+        scale = math.sqrt(math.prod(self._shapes.opt[1:3]) / (height * width))
+        sides = np.round(np.array([height, width]) * scale / SIDE_MULTIPLE) * SIDE_MULTIPLE
+        rows, columns = np.clip(sides, self._shapes.min[1:3], self._shapes.max[1:3]).astype(int)
+        method = cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR
+        image = cv2.resize(frame, (columns, rows), interpolation=method)
+        result = self._graph.run({"images": cv2.cvtColor(image, cv2.COLOR_BGR2RGB)[None]})
+        scores, classes = result["scores"].max(1), result["scores"].argmax(1)
+        kept = scores >= MIN_SCORE
+        xyxy = result["boxes"][kept] * (width, height, width, height)
+        return Detections(xyxy, scores[kept], np.array(self.labels)[classes[kept]])

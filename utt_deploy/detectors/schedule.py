@@ -1,0 +1,117 @@
+"""Which detector a tracker uses, on which frames, and for which classes."""
+
+import difflib
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from utt_deploy.backends import Backend
+from utt_deploy.detectors.coco import COCO_LABELS
+from utt_deploy.detectors.detections import Detections, Detector
+from utt_deploy.detectors.hub import HubDetector
+from utt_deploy.detectors.mot_file import MotFileDetector
+from utt_deploy.errors import InputError
+
+DEFAULT_DETECTOR = "facebook/detr-resnet-50"
+
+
+class DetectionSchedule:
+    def __init__(
+        self, source: str | Path | None, interval: int | None, classes: Iterable[str] | None
+    ) -> None:
+        if interval is not None and not (isinstance(interval, int | np.integer) and interval >= 1):
+            raise InputError(f"the detection interval must be 1 or more frames, got {interval!r}")
+        names = classes.split(",") if isinstance(classes, str) else classes or ()
+        self._classes = {key for name in names if (key := _fold(name))}
+        self._source, self._interval = source, interval
+        self._detector: Detector | None = None
+        self._last_index: int | None = None
+        if source == "auto":
+            self._check_classes(COCO_LABELS)
+        elif source is not None:
+            _check_source(source)
+
+    def load(self, backend: Backend) -> None:
+        if self._detector is None and self._source is not None:
+            source = DEFAULT_DETECTOR if self._source == "auto" else self._source
+            detector = _open(source, backend)
+            self._check_classes(detector.labels)
+            self._detector = detector
+
+    def detections(
+        self, frame: np.ndarray, index: int, given: Detections | np.ndarray | None, backend: Backend
+    ) -> Detections | None:
+        """The wanted objects in this frame: the caller's, the detector's if it is due, or None."""
+        if given is not None:
+            found = given if isinstance(given, Detections) else Detections.from_rows(given)
+            if self._source == "auto" and self._detector is None:
+                self._source = None  # The caller has a detector, so ours is never downloaded.
+            return self._wanted(found, index)
+        self.load(backend)
+        if self._detector is None:
+            return None
+        interval = self._interval or self._detector.default_interval
+        if self._last_index is not None and index - self._last_index < interval:
+            return None
+        detected = self._detector.detect(frame, index)
+        return None if detected is None else self._wanted(detected, index)
+
+    def _wanted(self, found: Detections, index: int) -> Detections:
+        if self._classes and len(found):
+            labels = [_fold(label) for label in found.labels]
+            is_unnamed = all(label.isdigit() or label == "object" for label in labels)
+            if is_unnamed and not any(name.isdigit() or name == "object" for name in self._classes):
+                raise InputError(
+                    "classes are chosen by name, but these detections have no names; "
+                    "pass Detections(xyxy, scores, labels)"
+                )
+            found = found[[label in self._classes for label in labels]]
+        self._last_index = index
+        return found
+
+    def _check_classes(self, labels: list[str]) -> None:
+        known = list(dict.fromkeys(map(_fold, labels)))
+        for name in sorted(self._classes.difference(known)):
+            similar = difflib.get_close_matches(name, known, cutoff=0.6)
+            hint = (
+                f"did you mean {' or '.join(similar)}?" if similar else f"it has {', '.join(known)}"
+            )
+            raise InputError(f"the detector has no class {name!r}; {hint}")
+
+
+def _fold(label: str) -> str:
+    return " ".join(str(label).replace("_", " ").casefold().split())
+
+
+def _kind(source: str | Path) -> str | None:
+    path = Path(source)
+    if path.is_dir():
+        return "hub"
+    return {".onnx": "yolo", ".txt": "rows", ".csv": "rows", ".tsv": "rows"}.get(
+        path.suffix.lower()
+    )
+
+
+def _check_source(source: str | Path) -> None:
+    if source == "builtin":
+        raise InputError("this model has no built-in detector")
+    is_hub_id = isinstance(source, str) and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source)
+    if Path(source).exists():
+        if _kind(source) is None:
+            raise InputError(f"detector {source} is not an .onnx file, a det.txt or a model folder")
+    elif _kind(source) or not is_hub_id:
+        raise InputError(f"detector {source} does not exist, and is not an owner/name hub id")
+
+
+def _open(source: str | Path, backend: Backend) -> Detector:
+    kind = _kind(source)
+    if kind == "rows":
+        return MotFileDetector(Path(source))
+    if kind == "yolo":
+        # Only this detector needs the onnx package, which is slow to import.
+        from utt_deploy.detectors.yolo import YoloDetector
+
+        return YoloDetector(Path(source), backend)
+    return HubDetector(str(source), backend)

@@ -1,0 +1,1 @@
+"""Frames in, results and annotated video out."""

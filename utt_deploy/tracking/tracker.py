@@ -1,0 +1,200 @@
+"""The tracker: one stream's user targets and detected tracks, under one set of IDs."""
+
+import itertools
+import math
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Literal, get_args
+
+import numpy as np
+
+from utt_deploy import boxes
+from utt_deploy.backends import BackendName, Device
+from utt_deploy.detectors.detections import Detections
+from utt_deploy.detectors.schedule import DetectionSchedule
+from utt_deploy.errors import InputError
+from utt_deploy.storage import SHIPPED_MODEL
+from utt_deploy.tracking.detected_tracks import SAME_OBJECT_IOU, DetectedTracks
+from utt_deploy.tracking.inputs import BoxLike, picked_box, size_of
+from utt_deploy.tracking.model import Model
+from utt_deploy.tracking.tracks import Tracks
+from utt_deploy.tracking.user_targets import UserTargets
+
+Mode = Literal["sot", "mot", "unified"]
+
+MAX_TARGETS = 2000
+ASSUMED_FPS = 30
+
+
+class Tracker:
+    """Follows objects through the frames of one video. Frames are BGR uint8, as in OpenCV.
+
+    Args:
+        model: "utt-nano", a bundle folder, or a `Model` that other trackers may share.
+        mode: "sot" follows the targets that you add, "mot" all that is detected, "unified" both.
+        detector: a Hugging Face model id or folder, a YOLOX or Ultralytics ONNX file, or a
+            MOTChallenge det.txt. "auto" is DETR, unless you pass detections to `update` from the
+            first frame on; None never detects.
+        detect_every: frames from one run of the detector to the next. A larger number is faster,
+            and slower to notice a new object. The default depends on the kind of detector.
+        classes: names of the classes to track, in any letter case. The default is all.
+        backend, device: see `Model`.
+    """
+
+    def __init__(
+        self,
+        model: str | Path | Model = SHIPPED_MODEL,
+        *,
+        mode: Mode = "unified",
+        detector: str | Path | None = "auto",
+        detect_every: int | None = None,
+        classes: Iterable[str] | None = None,
+        backend: BackendName = "auto",
+        device: Device = "auto",
+    ) -> None:
+        if mode not in get_args(Mode):
+            raise InputError(f"mode must be one of {', '.join(get_args(Mode))}, got {mode!r}")
+        if mode == "sot" and (detector not in ("auto", None) or detect_every or classes):
+            raise InputError("sot mode has no detector, interval or classes; use unified mode")
+        if isinstance(model, Model) and (backend, device) != ("auto", "auto"):
+            raise InputError("a Model already has its backend and device")
+        self.mode = mode
+        self._schedule = DetectionSchedule(
+            None if mode == "sot" else detector, detect_every, classes
+        )
+        if not isinstance(model, Model):
+            model = Model(model, backend=backend, device=device)
+        self.model = model
+        self._new_ids = itertools.count(1)
+        self._picked = UserTargets(model)
+        self._detected = DetectedTracks(model, self._new_ids, MAX_TARGETS)
+        self._frame_size: np.ndarray | None = None
+        self._frame_index = 0
+        self._now: float | None = None
+
+    def load_detector(self) -> None:
+        """Download, export and load the detector now, which the first `update` otherwise does."""
+        self._schedule.load(self.model.backend)
+
+    def add_target(
+        self,
+        frame: np.ndarray,
+        *,
+        xyxy: BoxLike | None = None,
+        xywh: BoxLike | None = None,
+        label: str | None = None,
+    ) -> int:
+        """Follow the object in a box of this frame, and return its ID.
+
+        An object that is already tracked as a detection keeps its ID and label.
+        """
+        box, table = picked_box(frame, xyxy, xywh), self._detected.table
+        overlap = boxes.iou(box, table["xyxy"])[0] * self._detected.reportable(box[:0])
+        is_tracked = overlap.max(initial=0) >= SAME_OBJECT_IOU
+        return self._pick(
+            int(table["id"][overlap.argmax()]) if is_tracked else None, frame, box, label
+        )
+
+    def correct_target(
+        self,
+        target_id: int,
+        frame: np.ndarray,
+        *,
+        xyxy: BoxLike | None = None,
+        xywh: BoxLike | None = None,
+    ) -> None:
+        """Restart a track from a box of this frame. A detected track becomes a user's target."""
+        self._pick(target_id, frame, picked_box(frame, xyxy, xywh), None)
+
+    def remove_target(self, target_id: int) -> None:
+        """Stop following a track. If the detector finds the object again, it gets a new ID."""
+        self._label_of(target_id)
+        self._picked.remove(target_id)
+        self._detected.table.drop(self._detected.table["id"] == target_id)
+
+    def update(
+        self,
+        frame: np.ndarray,
+        *,
+        detections: Detections | np.ndarray | None = None,
+        time_seconds: float | None = None,
+    ) -> Tracks:
+        """Track into the next frame.
+
+        Args:
+            detections: used in place of the detector on this frame; an array has rows of x1, y1,
+                x2, y2 and, optionally, score and class number. None means that no detector ran,
+                an empty array that it found nothing.
+            time_seconds: when the frame was taken; by default 1/30 s after the last.
+        """
+        frame_size = self._check_size(frame)
+        if detections is not None and self.mode == "sot":
+            raise InputError("sot mode takes no detections; use unified mode")
+        if time_seconds is None:
+            time_seconds = 0.0 if self._now is None else self._now + 1 / ASSUMED_FPS
+        elif not math.isfinite(time_seconds):
+            raise InputError(f"time_seconds must be a finite number, got {time_seconds}")
+        # OpenCV would copy a strided frame once for every view.
+        frame = np.ascontiguousarray(frame)
+        found = self._schedule.detections(frame, self._frame_index, detections, self.model.backend)
+        self._frame_size, self._now = frame_size, time_seconds
+        self._frame_index += 1
+
+        self._picked.follow(frame, frame_size)
+        self._detected.follow(frame, frame_size, time_seconds)
+        if found is not None:
+            found = found.inside(frame_size)
+            self._detected.absorb(frame, found, self._picked.table, time_seconds)
+        return self._report(frame_size)
+
+    def _pick(
+        self, target_id: int | None, frame: np.ndarray, box: np.ndarray, label: str | None
+    ) -> int:
+        if self.mode == "mot":
+            raise InputError("mot mode has no user targets; use unified mode")
+        frame_size = self._check_size(frame)
+        if target_id is not None:
+            known_as = self._label_of(target_id)
+            label = label or known_as
+            self.remove_target(target_id)
+        elif len(self._picked.table) >= MAX_TARGETS:
+            raise InputError(f"a tracker follows at most {MAX_TARGETS} user targets")
+        else:
+            target_id = next(self._new_ids)
+        self._picked.put(target_id, frame, box, label or "object")
+        self._frame_size = frame_size
+        return target_id
+
+    def _label_of(self, target_id: int) -> str:
+        for table in (self._picked.table, self._detected.table):
+            for label in table["label"][table["id"] == target_id]:
+                return str(label)
+        raise InputError(f"no track has ID {target_id!r}")
+
+    def _check_size(self, frame: np.ndarray) -> np.ndarray:
+        size, before = size_of(frame), self._frame_size
+        if before is not None and size.tolist() != before.tolist():
+            raise InputError(
+                f"the frame is {size[0]:g} x {size[1]:g}, but earlier ones were "
+                f"{before[0]:g} x {before[1]:g}; use one Tracker for each video"
+            )
+        return size
+
+    def _report(self, frame_size: np.ndarray) -> Tracks:
+        picked, detected = self._picked.table, self._detected.table
+        shown = self._detected.reportable(picked["xyxy"][picked["visible"]])
+        ids, xyxy, scores, labels = (
+            np.concatenate([picked[name], detected[name][shown]])
+            for name in ("id", "xyxy", "score", "label")
+        )
+        order = ids.argsort()
+        is_user = order < len(picked)
+        visible = np.concatenate([picked["visible"], shown[shown]])
+        return Tracks(
+            ids=ids[order],
+            xyxy=boxes.clip(xyxy[order], frame_size).astype(np.float32),
+            scores=scores[order].astype(np.float32),
+            labels=labels[order].astype(str),
+            sources=np.where(is_user, "user", "detector"),
+            visible=visible[order],
+        )

@@ -1,0 +1,29 @@
+"""What a tracker reports for one frame."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Tracks:
+    """N tracks in order of ID. The arrays are the caller's own, and keep their types when empty.
+
+    Attributes:
+        ids: (N,) int64, from 1.
+        xyxy: (N, 4) float32 pixels, inside the frame.
+        scores: (N,) float32 in 0..1, how sure the tracker is that the box is on its object.
+        labels: (N,) str.
+        sources: (N,) str, "user" or "detector".
+        visible: (N,) bool. Only a user's target is listed while it is not visible.
+    """
+
+    ids: np.ndarray
+    xyxy: np.ndarray
+    scores: np.ndarray
+    labels: np.ndarray
+    sources: np.ndarray
+    visible: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.ids)

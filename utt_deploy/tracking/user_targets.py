@@ -1,0 +1,77 @@
+"""Objects that the user picked. Each is searched for in its own crop on every frame."""
+
+import numpy as np
+
+from utt_deploy import boxes
+from utt_deploy.tracking.model import Model
+from utt_deploy.tracking.table import track_table
+from utt_deploy.tracking.views import search_views
+
+# The template mixes the picked look, which cannot drift, with a running mean of recent looks.
+RECENT_SHARE = 0.5
+LOOK_RATE = 0.1
+LOOK_PRESENCE = 0.5
+SIZE_RATE = 0.5
+VELOCITY_RATE = 0.3
+VELOCITY_TRUST = 0.5
+# Two thresholds, so that a target does not flicker.
+LOST_PRESENCE, FOUND_PRESENCE = 0.1, 0.3
+
+
+class UserTargets:
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.table = track_table(model.look_shape, visible=True)
+        self._picked_crops: dict[int, np.ndarray] = {}
+
+    def put(self, target_id: int, frame: np.ndarray, xyxy: np.ndarray, label: str) -> None:
+        """Start to follow the object in a (1, 4) box, in place of any target with that ID."""
+        look = self.model.embed(frame, xyxy, for_search=True)
+        self.remove(target_id)
+        self.table.append(id=[target_id], xyxy=xyxy, label=label, template=look, recent_look=look)
+        self._picked_crops[target_id] = self._crop(frame, xyxy)
+
+    def remove(self, target_id: int) -> None:
+        self.table.drop(self.table["id"] == target_id)
+        self._picked_crops.pop(target_id, None)
+
+    def follow(self, frame: np.ndarray, frame_size: np.ndarray) -> None:
+        table = self.table
+        if not len(table):
+            return
+        rows = self._rows_that_may_have_moved(frame)
+        before, velocity = table["xyxy"][rows], table["velocity"][rows]
+        centre, extent = boxes.centres(before), boxes.extents(before)
+        expected = boxes.from_centres(centre + VELOCITY_TRUST * velocity, extent)
+        first, recent = table["template"][rows], table["recent_look"][rows]
+        templates = first + RECENT_SHARE * (recent - first)
+        seen = self.model.locate(frame, expected, templates, search=True)
+
+        needed = np.where(table["visible"][rows], LOST_PRESENCE, FOUND_PRESENCE)
+        visible = seen.presence >= needed
+        # A lost target keeps its place, size and look, or it would settle on the background.
+        step = (boxes.centres(seen.xyxy) - centre) * visible[:, None]
+        growth = boxes.extents(seen.xyxy) / extent
+        extent = extent * growth ** (SIZE_RATE * seen.presence * visible)[:, None]
+        look_rate = (LOOK_RATE * (seen.presence > LOOK_PRESENCE)).astype(np.float32)
+        moved = boxes.from_centres(centre + step, extent)
+        table["xyxy"][rows] = boxes.keep_in_reach(moved, frame_size)
+        table["velocity"][rows] = velocity + VELOCITY_RATE * (step - velocity)
+        table["recent_look"][rows] = recent + look_rate[:, None, None] * (seen.looks - recent)
+        table["score"][rows] = seen.presence
+        table["visible"][rows] = visible
+
+    def _rows_that_may_have_moved(self, frame: np.ndarray) -> slice | np.ndarray:
+        """On the very picture that a target was picked in, the user's box is the answer."""
+        if not self._picked_crops:
+            return slice(None)
+        picked, self._picked_crops = self._picked_crops, {}
+        rows = zip(self.table["id"].tolist(), self.table["xyxy"][:, None], strict=True)
+        unchanged = [
+            key in picked and np.array_equal(picked[key], self._crop(frame, xyxy))
+            for key, xyxy in rows
+        ]
+        return ~np.array(unchanged)
+
+    def _crop(self, frame: np.ndarray, xyxy: np.ndarray) -> np.ndarray:
+        return next(search_views(xyxy, self.model.bundle.views)).render(frame)
