@@ -80,6 +80,11 @@ class Bundle:
         (self.folder / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
 
 
+def is_bundle(folder: Path) -> bool:
+    """Whether the folder was made by an export, of any version and in any state of repair."""
+    return (folder / MANIFEST).is_file() and FORMAT.encode() in (folder / MANIFEST).read_bytes()
+
+
 def read_bundle(folder: Path) -> Bundle:
     """Open a bundle, and check that its graphs are the ones that were exported."""
     if not (folder / MANIFEST).is_file():

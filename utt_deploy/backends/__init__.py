@@ -65,6 +65,5 @@ def load_bundle(
             is_surprise = backend is not None and choice != choices[-1]
             log.log(logging.WARNING if is_surprise else logging.DEBUG, failures[-1])
         else:
-            log.info("running %s with %s, %s", bundle.name, backend, bundle.precision)
             return backend, graphs
     raise BackendError("; ".join(failures))

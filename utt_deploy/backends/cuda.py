@@ -49,6 +49,7 @@ class Stream:
         except RuntimeError as error:
             raise BackendError(f"no usable NVIDIA GPU and driver ({error})") from error
         self.handle = int(stream)
+        self._uploading: list[np.ndarray] = []
         weakref.finalize(self, runtime.cudaStreamDestroy, self.handle)
 
     def describe_device(self) -> str:
@@ -57,8 +58,9 @@ class Stream:
         return f"{name} sm{device.major}{device.minor} CUDA {_call(runtime.cudaDriverGetVersion)}"
 
     def upload(self, array: np.ndarray, target: DeviceArray) -> None:
-        """The array is pageable, so CUDA has read it by the time this returns."""
         array = np.ascontiguousarray(array, target.dtype)
+        # CUDA may read the array at any time until the stream is synchronised.
+        self._uploading.append(array)
         target.resize(array.shape)
         kind = runtime.cudaMemcpyKind.cudaMemcpyHostToDevice
         self._copy(target.address, array.ctypes.data, array.nbytes, kind)
@@ -72,6 +74,7 @@ class Stream:
 
     def synchronise(self) -> None:
         _call(runtime.cudaStreamSynchronize, self.handle)
+        self._uploading.clear()
 
     def _copy(self, target: int, source: int, size: int, kind: Any) -> None:
         _call(runtime.cudaMemcpyAsync, target, source, size, kind, self.handle)

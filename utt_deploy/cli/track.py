@@ -112,6 +112,7 @@ def _track(arguments: argparse.Namespace) -> None:
         classes=arguments.classes,
     )
     tracker.load_detector()
+    console.print(f"running {model.bundle.name} with {model.backend}, {model.bundle.precision}")
     if arguments.mode == "unified" and not arguments.box:
         console.print("tracking what is detected; add --box X,Y,W,H to follow an object you pick")
     outputs = arguments.out or _new_run(arguments.source)

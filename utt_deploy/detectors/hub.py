@@ -32,10 +32,10 @@ class HubDetector:
             fingerprint = [(name, stat.st_size, stat.st_mtime_ns) for name, stat in files]
         exported = cached_export("detector", source, fingerprint)
         description = json.loads((exported / DESCRIPTION).read_bytes())
-        graph = GraphFile.from_json(exported, description["graph"])
+        self.graph_file = GraphFile.from_json(exported, description["graph"])
         self.labels: list[str] = description["labels"]
-        self._shapes = graph.inputs["images"]
-        self._graph = backend.load(graph)
+        self._shapes = self.graph_file.inputs["images"]
+        self._graph = backend.load(self.graph_file)
 
     def detect(self, frame: np.ndarray, index: int) -> Detections:
         height, width = frame.shape[:2]

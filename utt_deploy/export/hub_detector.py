@@ -1,11 +1,15 @@
 """Exporting a Hugging Face detection model (DETR, RT-DETR, D-FINE and their kin)."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+import onnx
 import torch
 import transformers
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from utt_deploy.backends import open_backend
 from utt_deploy.bundle import GraphFile, ShapeRange
@@ -60,13 +64,15 @@ def export_detector(source: str, out: Path) -> None:
         folder.mkdir()
         path = folder / "detector.onnx"
         try:
-            write_onnx(module.eval(), {"images": _noise(usual)}, {"images": axes}, OUTPUTS, path)
+            proto = write_onnx(
+                module.eval(), {"images": _noise(usual)}, {"images": axes}, OUTPUTS, path
+            )
         except torch.onnx.OnnxExporterError as error:
             cause = first_line(error.__cause__ or error)
             raise BackendError(f"PyTorch cannot export {source}: {cause}") from error
         shapes = ShapeRange(extremes[0], usual, extremes[1])
         graph = GraphFile(path, file_sha256(path), {"images": shapes}, OUTPUTS)
-        _check(graph, module, _noise(usual if is_fixed else [1, 320, 256, 3]))
+        _check(graph, proto, module, _noise(usual if is_fixed else [1, 320, 256, 3]))
         description = {"labels": labels, "graph": graph.to_json()}
         (folder / DESCRIPTION).write_text(json.dumps(description), encoding="utf-8")
 
@@ -75,11 +81,30 @@ def _noise(shape: list[int]) -> Tensor:
     return torch.randint(256, shape, dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
 
 
+class _SameQueries(TorchFunctionMode):
+    """Makes `topk` choose as the graph did, since libraries break tied scores differently."""
+
+    def __init__(self, choices: list[Tensor]) -> None:
+        super().__init__()
+        self.choices = {indices.shape: indices for indices in choices}
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if func in (torch.topk, Tensor.topk):
+            indices = self.choices.get(result.indices.shape, result.indices)
+            return type(result)((result.values, indices))
+        return result
+
+
 @torch.no_grad()
-def _check(graph: GraphFile, module: ScoredBoxes, images: Tensor) -> None:
-    actual = open_backend("onnxruntime", "cpu").load(graph).run({"images": images.numpy()})
-    ours = torch.cat([torch.from_numpy(actual[name]) for name in OUTPUTS], 1)
-    theirs = torch.cat(module(images), 1)
-    # Queries of near-equal rank may swap places, so each is compared with its nearest twin.
-    twins = torch.cdist(theirs, ours, p=float("inf")).argmin(1)
-    check_close("the detector", ours[twins].numpy(), theirs, TOLERANCE)
+def _check(graph: GraphFile, proto: onnx.ModelProto, module: ScoredBoxes, images: Tensor) -> None:
+    choices = [node.output[1] for node in proto.graph.node if node.op_type == "TopK"]
+    proto.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, choices))
+    probe = replace(graph, path=graph.path.with_stem("probe"), outputs=OUTPUTS + choices)
+    onnx.save(proto, probe.path)
+    actual = open_backend("onnxruntime", "cpu").load(probe).run({"images": images.numpy()})
+    probe.path.unlink()
+    with _SameQueries([torch.from_numpy(actual[name]) for name in choices]):
+        expected = module(images)
+    for name, values in zip(OUTPUTS, expected, strict=True):
+        check_close(f"the detector's {name}", actual[name], values, TOLERANCE)

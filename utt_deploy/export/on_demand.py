@@ -43,7 +43,8 @@ def _export_in_child(kind: str, source: str, folder: Path) -> None:
         check=False,
         # `-m` imports from the working folder first, and the user's may hold anything.
         cwd=Path(__file__).parents[2],
-        env=os.environ | {"HF_HUB_DISABLE_TELEMETRY": "1"},
+        # D-FINE asserts on tensor values, which ONNX cannot express.
+        env=os.environ | {"HF_HUB_DISABLE_TELEMETRY": "1", "TRANSFORMERS_DISABLE_TORCH_CHECK": "1"},
     )
     if child.returncode:
         lines = child.stderr.strip().splitlines() or [f"export ended with {child.returncode}"]

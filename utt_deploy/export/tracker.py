@@ -14,6 +14,7 @@ from utt_deploy.bundle import (
     GraphFile,
     ShapeRange,
     ViewRules,
+    is_bundle,
 )
 from utt_deploy.errors import InputError
 from utt_deploy.export.onnx_file import write_onnx
@@ -66,7 +67,7 @@ def _check_replaceable(out: Path) -> None:
         raise InputError(f"{out} is a file; a bundle is a folder")
     names = {child.name for child in out.iterdir()}
     foreign = names - {MANIFEST, WEIGHTS, *(f"{name}.onnx" for name in GRAPHS)}
-    if foreign or (names and MANIFEST not in names):
+    if foreign or (names and not is_bundle(out)):
         raise InputError(
             f"{out} holds {min(foreign or names)}, which is not part of a bundle and would be "
             "lost; choose an empty or new folder"

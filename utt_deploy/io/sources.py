@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import av
 import cv2
@@ -85,15 +85,16 @@ class VideoFile(Source):
             self.frame_count = stream.frames or None
 
     def __iter__(self) -> Iterator[Frame]:
-        number, start, size = 0, None, {}
+        number, start = 0, None
+        size: dict[str, Any] = {}
         with self._open() as container:
             converter = av.video.reformatter.VideoReformatter()
             try:
                 for decoded in self._decode(container):
                     # A stream may change its size; boxes refer to that of the first frame.
                     size = size or {"width": decoded.width, "height": decoded.height}
-                    image = converter.reformat(decoded, format="bgr24", **size).to_ndarray()
-                    image = np.ascontiguousarray(np.rot90(image, round(decoded.rotation / 90)))
+                    stored = converter.reformat(decoded, format="bgr24", **size).to_ndarray()
+                    image = np.ascontiguousarray(np.rot90(stored, round(decoded.rotation / 90)))
                     time = number / self.fps if decoded.pts is None else decoded.time
                     start = time if start is None else start
                     yield Frame(number, time - start, image)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import av
 import cv2
+import numpy as np
 
 from utt_deploy.io.drawing import Annotator
 from utt_deploy.io.sources import Frame
@@ -37,7 +38,8 @@ class VideoWriter:
         self._annotator.draw(image, tracks)
         if self._last_pts < 0:
             self._stream.height, self._stream.width = image.shape[:2]
-        picture = av.VideoFrame.from_ndarray(cv2.cvtColor(image, cv2.COLOR_BGR2YUV_I420), "yuv420p")
+        planes = np.asarray(cv2.cvtColor(image, cv2.COLOR_BGR2YUV_I420), np.uint8)
+        picture = av.VideoFrame.from_ndarray(planes, "yuv420p")
         self._last_pts = max(round(frame.time_seconds / TIME_BASE), self._last_pts + 1)
         picture.pts, picture.time_base = self._last_pts, TIME_BASE
         self._container.mux(self._stream.encode(picture))

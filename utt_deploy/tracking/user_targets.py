@@ -8,12 +8,12 @@ from utt_deploy.tracking.table import track_table
 from utt_deploy.tracking.views import search_views
 
 # The template mixes the picked look, which cannot drift, with a running mean of recent looks.
-RECENT_SHARE = 0.5
+RECENT_SHARE = 0.35
 LOOK_RATE = 0.1
 LOOK_PRESENCE = 0.5
-SIZE_RATE = 0.5
+SIZE_RATE = 0.3
 VELOCITY_RATE = 0.3
-VELOCITY_TRUST = 0.5
+VELOCITY_TRUST = 0.0
 # Two thresholds, so that a target does not flicker.
 LOST_PRESENCE, FOUND_PRESENCE = 0.1, 0.3
 

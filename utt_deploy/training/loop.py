@@ -4,6 +4,7 @@ import logging
 import math
 from collections import Counter
 from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -19,6 +20,10 @@ from utt_deploy.training.stills import Stills
 
 IMAGENET_WEIGHTS = "timm/mobilenetv4_conv_small.e2400_r224_in1k"
 CLIPS_PER_BATCH = 12
+# In pixels, before the warps. They grow a box to about the size that crops give it when tracking.
+OBJECT_SIZE = 32.0
+# Hard clips teach what to follow. After this share of the run, calm ones teach precise boxes too.
+CALM_AFTER, CALM_CLIPS = 0.32, 5
 LEARNING_RATE = 2.5e-3
 PRETRAINED_RATE = 6e-4
 WARMUP_STEPS = 200
@@ -42,7 +47,7 @@ def train(stills_folder: Path, out: Path, *, steps: int, pretrained: bool = True
     model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     optimiser = _optimiser(model)
     average = AveragedModel(model, multi_avg_fn=get_ema_multi_avg_fn(0.96), use_buffers=True)
-    parts = {"model": model, "optimiser": optimiser, "average": average}
+    parts: dict[str, Any] = {"model": model, "optimiser": optimiser, "average": average}
 
     out.mkdir(parents=True, exist_ok=True)
     state_path, weights_path = out / "state.pt", out / f"{config.name}.safetensors"
@@ -56,10 +61,8 @@ def train(stills_folder: Path, out: Path, *, steps: int, pretrained: bool = True
     totals: Counter[str] = Counter()
     for step in range(done + 1, steps + 1):
         torch.manual_seed(step)
-        target_size = config.crop_size / config.crop_context
-        maker = SceneMaker(stills, np.random.default_rng(step), config.crop_size, target_size)
-        clips = [maker.clip() for _ in range(CLIPS_PER_BATCH)]
-        batch = [torch.from_numpy(np.concatenate(part)) for part in zip(*clips, strict=True)]
+        calm_clips = CALM_CLIPS if step > CALM_AFTER * steps else 0
+        batch = _batch(stills, config, np.random.default_rng(step), calm_clips)
         losses = tracking_losses(model, *batch, joint=step % 2 == 0)
         optimiser.zero_grad()
         torch.stack(list(losses.values())).sum().backward()
@@ -77,9 +80,19 @@ def train(stills_folder: Path, out: Path, *, steps: int, pretrained: bool = True
             totals.clear()
             state = {name: part.state_dict() for name, part in parts.items()} | {"step": step}
             torch.save(state, out / "state.partial")
-            save_model(average.module, weights_path)
+            save_model(cast(UnifiedTracker, average.module), weights_path)
             (out / "state.partial").replace(state_path)
     return weights_path
+
+
+def _batch(
+    stills: Stills, config: ModelConfig, rng: np.random.Generator, calm_clips: int
+) -> list[torch.Tensor]:
+    clips = [
+        SceneMaker(stills, rng, config.crop_size, OBJECT_SIZE, calm=index < calm_clips).clip()
+        for index in range(CLIPS_PER_BATCH)
+    ]
+    return [torch.from_numpy(np.concatenate(part)) for part in zip(*clips, strict=True)]
 
 
 def _optimiser(model: UnifiedTracker) -> torch.optim.AdamW:

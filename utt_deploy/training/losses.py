@@ -46,7 +46,7 @@ def tracking_losses(
 
     present = visible > PRESENT_VISIBLE
     in_reach = known & present & (_overlaps(proposals, truth)[0] > 0.12)
-    losses["boxes"] = sum(_mean(_box_loss(step, truth), in_reach) for step in boxes) * 1.0
+    losses["boxes"] = torch.stack([_mean(_box_loss(box, truth), in_reach) for box in boxes]).sum()
     overlap = _overlaps(boxes[-1].detach(), truth)[0]
     on_target = ((overlap - 0.2) / 0.4).clamp(0, 1) * present
     logits = model.presence(states[-1]).squeeze(-1)

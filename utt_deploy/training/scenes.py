@@ -28,12 +28,22 @@ class Actor:
 
 
 class SceneMaker:
-    """Draws clips of `view_size` pixels whose first object is about `target_size` pixels."""
+    """Draws clips of `view_size` pixels whose first object is about `target_size` pixels.
+
+    Objects in `calm` clips change shape very little, as in neighbouring frames of a video.
+    """
 
     def __init__(
-        self, stills: Stills, rng: np.random.Generator, view_size: int, target_size: float
+        self,
+        stills: Stills,
+        rng: np.random.Generator,
+        view_size: int,
+        target_size: float,
+        *,
+        calm: bool = False,
     ) -> None:
         self.stills, self.rng = stills, rng
+        self.unrest = 0.3 if calm else 1.0
         self.side, self.target_size = view_size, target_size
 
     def clip(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -126,7 +136,7 @@ class SceneMaker:
             _visible_share(owner, outline, rank) * is_shown
             for outline, rank, is_shown in zip(outlines, ranks, shown, strict=True)
         ]
-        if rng.random() < 0.6:
+        if rng.random() < 0.6 * self.unrest:
             canvas, outlines = bend(canvas, outlines, rng)
         boxes = [np.concatenate([points.min(0), points.max(0)]) for points in outlines]
         return degrade(canvas, rng), np.array(boxes, np.float32), np.array(visible, np.float32)
@@ -135,11 +145,11 @@ class SceneMaker:
         """A random 2 x 3 map from the actor's photograph into the view."""
         rng = self.rng
         scale = actor.size / actor.thing.size * rng.lognormal(0, 0.13)
-        stretch = rng.lognormal(0, 0.11)
-        angle = rng.normal(0, 0.45 if rng.random() < 0.15 else 0.09)
-        flip = -1 if actor.mirrored != (rng.random() < 0.1) else 1
+        stretch = rng.lognormal(0, 0.11 * math.sqrt(self.unrest))
+        angle = rng.normal(0, 0.45 if rng.random() < 0.15 else 0.09) * self.unrest
+        flip = -1 if actor.mirrored != (rng.random() < 0.1 * self.unrest) else 1
         cos, sin = math.cos(angle), math.sin(angle)
-        shape = np.array([[flip * stretch, rng.normal(0, 0.06)], [0, 1 / stretch]])
+        shape = np.array([[flip * stretch, rng.normal(0, 0.06) * self.unrest], [0, 1 / stretch]])
         linear = scale * np.array([[cos, -sin], [sin, cos]]) @ shape
         return np.column_stack([linear, centre - linear @ actor.thing.centre])
 

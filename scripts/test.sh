@@ -1,0 +1,7 @@
+#!/usr/bin/env bash
+# Run the tests: scripts/test.sh [pytest options]
+set -euo pipefail
+source "$(dirname "$0")/setup.sh"
+setup export,dev
+cd "$root"
+pytest "$@"

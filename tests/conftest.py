@@ -1,0 +1,40 @@
+import pytest
+import scene
+from hypothesis import settings
+
+from utt_deploy import Model
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("UTT_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("HF_HUB_OFFLINE", "1")
+        yield
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def model(private_cache):
+    return Model(device="cpu")
+
+
+@pytest.fixture(scope="session")
+def video(tmp_path_factory):
+    path = tmp_path_factory.mktemp("video") / "scene.mp4"
+    scene.write_video(path, map(scene.picture, range(scene.FRAMES)))
+    return path
+
+
+@pytest.fixture(scope="session")
+def det_file(video):
+    path = video.with_name("det.txt")
+    path.write_text("".join(",".join(map(str, row)) + "\n" for row in scene.det_rows()))
+    return path

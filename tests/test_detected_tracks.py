@@ -1,0 +1,139 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from scene import FRAMES, overlaps, picture, truth
+
+from utt_deploy import Detections, InputError, Tracker
+
+NOTHING = np.zeros((0, 5))
+
+
+@pytest.fixture
+def tracker(model):
+    return Tracker(model, mode="unified", detector=None)
+
+
+def test_the_transformer_moves_tracks_between_detections(model):
+    tracker = Tracker(model, mode="mot")
+    for number in range(FRAMES):
+        tracks = tracker.update(picture(number), detections=None if number % 15 else truth(number))
+        assert tracks.ids.tolist() == [1, 2]
+        assert overlaps(tracks.xyxy, truth(number)).min() > 0.7
+    assert set(tracks.sources) == {"detector"}
+
+
+def test_a_crowd_is_followed(tracker):
+    grid = [[20 + 30 * (n % 20), 20 + 40 * (n // 20), 22, 30, 1, 1] for n in range(200)]
+    paths, size = np.array(grid), (660, 460)
+    tracker.update(picture(0, paths, size=size), detections=truth(0, paths))
+    for number in range(1, 6):
+        tracks = tracker.update(picture(number, paths, size=size))
+    assert len(tracks) == 200
+    assert np.median(overlaps(tracks.xyxy, truth(5, paths))) > 0.75
+
+
+def test_a_new_track_is_tentative_for_one_frame(tracker):
+    assert len(tracker.update(picture(0), detections=NOTHING)) == 0
+    assert len(tracker.update(picture(1), detections=truth(1))) == 0
+    assert len(tracker.update(picture(2), detections=truth(2))) == 2
+
+
+def test_a_weak_detection_starts_no_track(tracker):
+    found = Detections(truth(0), scores=[0.2, 0.9])
+    assert overlaps(tracker.update(picture(0), detections=found).xyxy, truth(0)[1]) > 0.99
+
+
+@pytest.mark.parametrize(("seconds_hidden", "ids"), [(0.5, [1, 2]), (10, [2, 3])])
+def test_a_lost_track_returns_until_it_is_removed(tracker, seconds_hidden, ids):
+    for number in range(5):
+        tracker.update(picture(number), detections=truth(number), time_seconds=number / 30)
+    for number in (5, 6, 7):
+        frame, time = picture(number, hidden=[0]), seconds_hidden + number / 30
+        tracks = tracker.update(frame, detections=truth(number)[1:], time_seconds=time)
+        assert tracks.ids.tolist() == [2]
+    for number in (8, 9):
+        tracks = tracker.update(picture(number), detections=truth(number))
+    assert tracks.ids.tolist() == ids
+
+
+def test_a_track_that_the_detector_keeps_missing_ends(tracker):
+    tracker.update(picture(0), detections=truth(0))
+    for _ in range(40):
+        tracks = tracker.update(picture(0), detections=NOTHING)
+    assert len(tracks) == 0
+
+
+def test_one_odd_label_does_not_rename_a_track(tracker):
+    seen = []
+    for label in ["car", "car", "bus", "bus", "bus", "bus"]:
+        found = Detections(truth(0)[:1], [0.9], [label])
+        seen += tracker.update(picture(0), detections=found).labels.tolist()
+    assert seen[:3] == ["car"] * 3 and seen[-1] == "bus"
+
+
+def test_a_picked_and_detected_object_is_reported_once(tracker):
+    tracker.add_target(picture(0), xyxy=truth(0)[1])
+    for number in range(FRAMES):
+        found = Detections(truth(number), labels=["kite", "car"]) if number % 3 == 0 else None
+        tracks = tracker.update(picture(number), detections=found)
+        assert tracks.ids.tolist() == [1, 2]
+        assert tracks.sources.tolist() == ["user", "detector"]
+        assert tracks.labels.tolist() == ["car", "kite"]
+
+
+def test_picking_a_detected_object_keeps_its_id(tracker):
+    tracker.update(picture(0), detections=truth(0))
+    assert tracker.add_target(picture(0), xyxy=truth(0)[1] + 2) == 2
+    assert tracker.update(picture(1)).sources.tolist() == ["detector", "user"]
+
+
+def test_a_picked_part_does_not_hide_its_object(tracker):
+    tracker.add_target(picture(0), xywh=(35, 35, 16, 16))
+    assert len(tracker.update(picture(0), detections=truth(0))) == 3
+
+
+def test_detections_over_the_edge_and_outside(tracker):
+    found = [[-15, -10, 40, 50], [500, 500, 540, 540], [100, 100, 100, 100]]
+    assert tracker.update(picture(0), detections=found).xyxy.tolist() == [[0, 0, 40, 50]]
+
+
+def test_classes_filter_by_name_in_any_case(model):
+    tracker = Tracker(model, detector=None, classes=["Sports_Ball "])
+    found = Detections(truth(0), labels=["car", "sports ball"])
+    assert tracker.update(picture(0), detections=found).labels.tolist() == ["sports ball"]
+    with pytest.raises(InputError, match="have no names"):
+        tracker.update(picture(1), detections=np.array([[1, 1, 30, 30, 0.9, 0]]))
+
+
+def test_trackers_share_a_model_and_nothing_else(model):
+    def run(_):
+        tracker = Tracker(model, mode="mot")
+        tracker.update(picture(0), detections=truth(0))
+        tracks = [tracker.update(picture(number)) for number in range(1, 6)][-1]
+        return tracks.ids.tolist(), tracks.xyxy.tolist()
+
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(run, range(3))) == [run(0)] * 3
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        (np.zeros((2, 3)), "shape"),
+        ([[0, 0, 10, 10, 37]], "in 0..1, got 37"),
+        ([[50, 50, 10, 10]], "expected xyxy"),
+        ([[0, 0, np.inf, 10]], "finite"),
+        (np.ones((5001, 4)), "may have 5000"),
+    ],
+)
+def test_bad_detections(tracker, rows, message):
+    with pytest.raises(InputError, match=message):
+        tracker.update(picture(0), detections=rows)
+
+
+def test_each_mode_refuses_what_it_would_ignore(model):
+    with pytest.raises(InputError, match="no user targets"):
+        Tracker(model, mode="mot").add_target(picture(0), xyxy=truth(0)[0])
+    with pytest.raises(InputError, match="no detections"):
+        Tracker(model, mode="sot").update(picture(0), detections=truth(0))
