@@ -114,7 +114,7 @@ def test_pooling_equals_roi_align_over_the_edge_too():
     torch.manual_seed(0)
     features, corners = torch.randn(1, 4, 9, 13), torch.rand(50, 2) * 260 - 60
     xyxy = torch.cat([corners, corners + torch.rand(50, 2) * 150], 1)
-    ours = pool_boxes(features, xyxy[None], stride=16, grid=7, samples=2)[0]
+    ours = pool_boxes(features.permute(0, 2, 3, 1), xyxy[None], stride=16, grid=7, samples=2)[0]
     theirs = roi_align(features, [xyxy], 7, 1 / 16, sampling_ratio=2, aligned=True)
     torch.testing.assert_close(ours, theirs.flatten(2).transpose(1, 2), atol=1e-4, rtol=0)
 

@@ -26,7 +26,7 @@ from utt_deploy.storage import SHIPPED_MODEL, SHIPPED_WEIGHTS, file_sha256, stag
 
 # The backbone halves its input four times and doubles it once.
 SIDE_MULTIPLE = 16
-MAX_SIDE, MAX_VIEWS, MAX_TARGETS = 768, 16, 128
+MAX_SIDE, MAX_VIEWS, MAX_TARGETS = 768, 8, 128
 
 log = logging.getLogger(__name__)
 
@@ -81,7 +81,7 @@ def _export(name: str, part: NetworkPart, config: ModelConfig, folder: Path) -> 
     def shapes(views: int, targets: int, height: int, width: int) -> dict[str, list[int]]:
         every = {
             "images": [views, height, width, 3],
-            "features": [views, config.width, height // config.stride, width // config.stride],
+            "features": [views, height // config.stride, width // config.stride, config.width],
             "targets": [views, targets, config.tokens, config.width],
             "boxes": [views, targets, 4],
         }
@@ -94,7 +94,7 @@ def _export(name: str, part: NetworkPart, config: ModelConfig, folder: Path) -> 
     }
     axes = {
         "images": {0: "V", 1: "H", 2: "W"},
-        "features": {0: "V", 2: "h", 3: "w"},
+        "features": {0: "V", 1: "h", 2: "w"},
         "targets": {0: "V", 1: "N"},
         "boxes": {0: "V", 1: "N"},
     }

@@ -14,8 +14,8 @@ from utt_deploy.model.graphs import NetworkPart
 
 # What TensorRT's parser takes without a plugin, as far as these networks need it.
 TENSORRT_OPERATORS = frozenset(
-    """Add And ArgMax AveragePool Cast Clip Concat Constant ConstantOfShape Conv Div Equal Exp
-    Expand Flatten Gather GatherElements Gemm GreaterOrEqual GridSample Identity
+    """Abs Add ArgMax Cast Clip Concat Constant ConstantOfShape Conv Div Equal Exp
+    Expand Flatten Gather GatherElements Gemm Identity
     LayerNormalization LessOrEqual MatMul Max Min Mul Neg Pow Range Reciprocal ReduceMean
     ReduceSum Relu Reshape Resize Shape Sigmoid Slice Softmax Split Sqrt Squeeze Sub Tile
     Transpose Unsqueeze Where""".split()  # noqa: SIM905

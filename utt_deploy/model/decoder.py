@@ -9,6 +9,8 @@ from utt_deploy.model.layers import Attention, TokenCorrelation, conv_norm, feed
 # The pull towards the expected position: a Gaussian this many target sizes wide, over a floor.
 PRIOR_SIGMA = 0.9
 PRIOR_FLOOR = 0.1
+# Sizes are regressed relative to a square of this many cells.
+ANCHOR_CELLS = 4
 
 
 class DecoderLayer(nn.Module):
@@ -34,7 +36,7 @@ class TargetDecoder(nn.Module):
         self.norm = nn.LayerNorm(config.width)
 
     def forward(self, features: Tensor, targets: Tensor) -> Tensor:
-        cells = features.flatten(2).transpose(1, 2)
+        cells = features.flatten(1, 2)
         for layer in self.layers:
             targets = layer(targets, cells)
         return self.norm(targets)
@@ -46,7 +48,6 @@ class CentreProposal(nn.Module):
     def __init__(self, config: ModelConfig, hidden: int = 48) -> None:
         super().__init__()
         self.stride = config.stride
-        self.typical_size = config.crop_size / config.crop_context
         self.correlation = TokenCorrelation(config.width, config.tokens, hidden)
         self.output = nn.Conv2d(hidden, 5, 1)
         self.tower = nn.Sequential(nn.ReLU(), *(conv_norm(hidden, hidden, 3) for _ in range(3)))
@@ -57,13 +58,13 @@ class CentreProposal(nn.Module):
     def forward(self, features: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """Heat logits (V, N, cells) and pixel boxes (V, N, cells, 4)."""
         views, count = targets.shape[:2]
-        cells = features.flatten(2).transpose(1, 2).unsqueeze(1)
+        cells = features.flatten(1, 2).unsqueeze(1)
         matched = self.correlation(targets.mean(2), targets, cells)
-        maps = matched.flatten(0, 1).unflatten(1, features.shape[2:]).permute(0, 3, 1, 2)
+        maps = matched.flatten(0, 1).unflatten(1, features.shape[1:3]).permute(0, 3, 1, 2)
         output = self.output(self.tower(maps)).flatten(2).transpose(1, 2)
         heat, shift, log_size = output.unflatten(0, (views, count)).split([1, 2, 2], -1)
         centre = self.cell_centres(features) + shift * self.stride
-        half = log_size.clamp(max=3).exp() * (self.typical_size / 2)
+        half = log_size.clamp(max=3).exp() * (ANCHOR_CELLS * self.stride / 2)
         return heat.squeeze(-1), torch.cat([centre - half, centre + half], -1)
 
     def propose(self, features: Tensor, targets: Tensor, expected: Tensor) -> Tensor:
@@ -78,6 +79,6 @@ class CentreProposal(nn.Module):
 
     def cell_centres(self, features: Tensor) -> Tensor:
         """Pixel x, y of each cell, row by row."""
-        rows, columns = (torch.arange(n, device=features.device) for n in features.shape[2:])
+        rows, columns = (torch.arange(n, device=features.device) for n in features.shape[1:3])
         lattice = torch.stack(torch.meshgrid(columns, rows, indexing="xy"), -1)
         return (lattice.flatten(0, 1) + 0.5) * self.stride

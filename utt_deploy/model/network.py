@@ -34,8 +34,9 @@ class UnifiedTracker(nn.Module):
             self.register_buffer(name, 255 * torch.tensor(values).view(3, 1, 1), persistent=False)
 
     def features(self, images: Tensor) -> Tensor:
-        """The (V, C, h, w) maps of (V, H, W, 3) uint8 RGB images."""
-        return self.backbone((images.float().permute(0, 3, 1, 2) - self.mean) / self.std)
+        """The (V, h, w, C) maps of (V, H, W, 3) uint8 RGB images."""
+        pixels = (images.float().permute(0, 3, 1, 2) - self.mean) / self.std
+        return self.backbone(pixels).permute(0, 2, 3, 1)
 
     def embed(self, features: Tensor, xyxy: Tensor) -> Tensor:
         """The (V, N, T, C) targets inside (V, N, 4) boxes."""

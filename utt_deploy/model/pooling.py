@@ -1,30 +1,36 @@
-"""RoIAlign written with GridSample, since TensorRT has RoiAlign only as a plugin."""
+"""RoIAlign as two matrix products.
+
+TensorRT has RoiAlign only as a plugin and has had faults in GridSample, which ONNX Runtime runs
+several times slower than this. Bilinear sampling on an upright grid separates by axis.
+"""
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 
 def pool_boxes(
     features: Tensor, xyxy: Tensor, *, stride: int, grid: int, samples: int, context: float = 1.0
 ) -> Tensor:
-    """Pool (V, C, H, W) maps in (V, N, 4) pixel boxes to (V, N, grid * grid, C) cells.
+    """Pool (V, h, w, C) maps in (V, N, 4) pixel boxes to (V, N, grid * grid, C) cells.
 
     Equals torchvision's `roi_align(aligned=True, sampling_ratio=samples)` on the boxes grown
     about their centres by `context`.
     """
-    views, channels, height, width = features.shape
-    targets, side = xyxy.shape[1], grid * samples
+    views, height, width, channels = features.shape
+    side = grid * samples
     steps = ((torch.arange(side, device=xyxy.device) + 0.5) / side - 0.5) * context + 0.5
-    lattice = torch.stack(torch.meshgrid(steps, steps, indexing="xy"), -1).reshape(-1, 2)
-    start, end = (xyxy / stride).unsqueeze(2).split(2, -1)
-    points = start + (end - start) * lattice
-    size = torch.stack([xyxy.new_full((), width), xyxy.new_full((), height)])
-    cells = F.grid_sample(
-        features, points * (2 / size) - 1, padding_mode="border", align_corners=False
-    )
-    inside = ((points >= -0.5) & (points <= size + 0.5)).to(cells.dtype)
-    cells = cells * (inside[..., 0] * inside[..., 1]).unsqueeze(1)
-    if samples > 1:
-        cells = F.avg_pool2d(cells.reshape(views, channels, targets * side, side), samples)
-    return cells.reshape(views, channels, targets, grid * grid).permute(0, 2, 3, 1)
+    start, end = (xyxy / stride - 0.5).unsqueeze(-1).split(2, -2)
+    x, y = (start + (end - start) * steps).unsqueeze(-1).split(1, 2)
+    rows = _weights(y, height, samples).flatten(1, 3) @ features.flatten(2)
+    rows = rows.reshape(views, xyxy.shape[1], grid, width, channels)
+    return (_weights(x, width, samples) @ rows).flatten(2, 3)
+
+
+def _weights(points: Tensor, length: int, samples: int) -> Tensor:
+    """The share that each of `length` cells has in each bin, from (..., points, 1) positions."""
+    cells = torch.arange(length, device=points.device, dtype=points.dtype)
+    # Up to one cell outside the map a point reads the edge, and further out it reads zero.
+    overhang = points - torch.minimum(points.relu(), cells[-1:])
+    peak = (overhang.abs() <= 1).to(points.dtype)
+    weights = (peak - (points - overhang - cells).abs()).relu()
+    return weights if samples == 1 else weights.unflatten(-2, (-1, samples)).mean(-2)

@@ -52,27 +52,14 @@ class DetectedTracks:
         table.drop((table["state"] == LOST) & (now - table["seen_at"] > MAX_LOST_SECONDS))
         if not len(table):
             return
-        centre, extent = boxes.centres(table["xyxy"]), boxes.extents(table["xyxy"])
-        coasted = centre + table["velocity"]
-        expected = boxes.from_centres(coasted, extent)
-        templates = table["template"] + RECENT_SHARE * (table["recent_look"] - table["template"])
-        seen = self.model.locate(frame, expected, templates, search=False)
-
-        needed = np.where(table["state"] == LOST, REVIVE_PRESENCE, KEEP_PRESENCE)
-        held = (seen.presence >= needed) & ~self._is_stale(now)
-        trust = (seen.presence * held)[:, None]
-        surprise = (boxes.centres(seen.xyxy) - coasted) * trust
-        extent = extent * (boxes.extents(seen.xyxy) / extent) ** (SIZE_RATE * trust)
-        table["xyxy"] = boxes.from_centres(coasted + surprise, extent)
-        table["velocity"] += VELOCITY_RATE * surprise
-        rate = (LOOK_RATE * trust[..., None]).astype(np.float32)
-        table["recent_look"] += rate * (seen.looks - table["recent_look"])
-        table["score"] = seen.presence
-        table["seen_at"][held] = now
+        table["xyxy"] += np.tile(table["velocity"], 2)
+        # Only a detection can bring a stale track back, so the model need not look for it.
+        held = self._refine(frame, np.flatnonzero(~self._is_stale(now)))
         was_tentative = table["state"] == TENTATIVE
-        table["state"] = np.where(held, ACTIVE, LOST)
+        table["state"] = LOST
+        table["state"][held], table["seen_at"][held] = ACTIVE, now
         inside = boxes.areas(boxes.clip(table["xyxy"], frame_size)) / boxes.areas(table["xyxy"])
-        table.drop((inside < 0.3) | (was_tentative & ~held))
+        table.drop((inside < 0.3) | (was_tentative & (table["state"] == LOST)))
         table["xyxy"] = boxes.keep_in_reach(table["xyxy"], frame_size)
         self._lose_duplicates()
 
@@ -112,6 +99,26 @@ class DetectedTracks:
         if len(picked_xyxy) and active.any():
             active &= boxes.iou(self.table["xyxy"], picked_xyxy).max(1) < SAME_OBJECT_IOU
         return active
+
+    def _refine(self, frame: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Let the model move these tracks from their predicted boxes; returns those it sees."""
+        table = self.table
+        expected, first, recent = (table[key][rows] for key in ("xyxy", "template", "recent_look"))
+        templates = first + RECENT_SHARE * (recent - first)
+        seen = self.model.locate(frame, expected, templates, search=False)
+
+        needed = np.where(table["state"][rows] == LOST, REVIVE_PRESENCE, KEEP_PRESENCE)
+        held = seen.presence >= needed
+        trust = (seen.presence * held)[:, None]
+        centre, extent = boxes.centres(expected), boxes.extents(expected)
+        surprise = (boxes.centres(seen.xyxy) - centre) * trust
+        extent = extent * (boxes.extents(seen.xyxy) / extent) ** (SIZE_RATE * trust)
+        table["xyxy"][rows] = boxes.from_centres(centre + surprise, extent)
+        table["velocity"][rows] += VELOCITY_RATE * surprise
+        rate = (LOOK_RATE * trust[..., None]).astype(np.float32)
+        table["recent_look"][rows] = recent + rate * (seen.looks - recent)
+        table["score"][rows] = seen.presence
+        return rows[held]
 
     def _correct(self, frame: np.ndarray, rows: np.ndarray, found: Detections, now: float) -> None:
         table = self.table
