@@ -44,6 +44,19 @@ def test_a_weak_detection_starts_no_track(tracker):
     assert overlaps(tracker.update(picture(0), detections=found).xyxy, truth(0)[1]) > 0.99
 
 
+def test_a_middling_detection_has_to_be_repeated(tracker):
+    found = Detections(truth(0)[:1], scores=[0.55])
+    counts = [len(tracker.update(picture(0), detections=given)) for given in (found, None, found)]
+    assert counts == [0, 0, 1]
+
+
+def test_an_object_that_is_mostly_outside_is_tracked(tracker):
+    paths = np.array([[-70, 100, 100, 60, 0, 0]])
+    for _ in range(3):
+        tracks = tracker.update(picture(0, paths), detections=truth(0, paths))
+        assert tracks.ids.tolist() == [1]
+
+
 @pytest.mark.parametrize(("seconds_hidden", "ids"), [(0.5, [1, 2]), (10, [2, 3])])
 def test_a_lost_track_returns_until_it_is_removed(tracker, seconds_hidden, ids):
     for number in range(5):

@@ -13,12 +13,13 @@ from rich import progress
 
 from utt_deploy import InputError, Model, Tracker, open_outputs, open_source
 from utt_deploy.backends import BackendName, Device
+from utt_deploy.bundle import MANIFEST
 from utt_deploy.cli.command import Parser, console, run
 from utt_deploy.detectors.schedule import DEFAULT_DETECTOR
 from utt_deploy.io.outputs import check_endings, check_writable
 from utt_deploy.io.sources import DEFAULT_FPS, Source
 from utt_deploy.storage import SHIPPED_MODEL
-from utt_deploy.tracking.inputs import picked_box
+from utt_deploy.tracking.inputs import picked_box, size_of
 from utt_deploy.tracking.tracker import Mode
 
 
@@ -97,7 +98,10 @@ def _track(arguments: argparse.Namespace) -> None:
     _check_picks(arguments.box, arguments.mode, source)
     check_endings(arguments.out)
     stats_file = [arguments.stats] if arguments.stats else []
-    check_writable(arguments.out + stats_file, [arguments.source, Path(arguments.detector)])
+    inputs = [arguments.source, Path(arguments.detector), Path(arguments.model, MANIFEST)]
+    check_writable(arguments.out + stats_file, inputs)
+    if stats_file and arguments.stats.suffix.lower() != ".json":
+        raise InputError(f"--stats {arguments.stats} must end in .json")
     model = Model(
         arguments.model,
         backend=arguments.backend,
@@ -115,6 +119,8 @@ def _track(arguments: argparse.Namespace) -> None:
     console.print(f"running {model.bundle.name} with {model.backend}, {model.bundle.precision}")
     if arguments.mode == "unified" and not arguments.box:
         console.print("tracking what is detected; add --box X,Y,W,H to follow an object you pick")
+    if arguments.mode == "sot" and (arguments.detector != "auto" or arguments.classes):
+        console.print("sot mode detects nothing, so --detector and --classes have no effect")
     outputs = arguments.out or _new_run(arguments.source)
     stats = {
         **_follow(tracker, source, arguments.box, outputs),
@@ -144,6 +150,7 @@ def _check_picks(picks: list[Pick], mode: Mode, source: Source) -> None:
     last = max((pick.frame for pick in picks), default=0)
     frames = iter(source)
     first = next(frames)
+    size_of(first.image)
     for pick in picks:
         picked_box(first.image, None, pick.xywh)
     count = source.frame_count or 1 + sum(1 for _ in itertools.islice(frames, last))

@@ -9,6 +9,7 @@ from utt_deploy import boxes
 from utt_deploy.errors import InputError
 
 MAX_DETECTIONS = 5000
+UNNAMED = "object"
 # Weaker detections cannot even keep a track alive, so detectors drop them early.
 MIN_SCORE = 0.1
 
@@ -26,7 +27,7 @@ class Detections:
             raise InputError(f"detection boxes must have shape (N, 4), got {self.xyxy.shape}")
         count = len(self.xyxy)
         self.scores = np.ones(count) if scores is None else _numbers(scores, "scores")
-        self.labels = np.full(count, "object") if labels is None else np.array(labels, str)
+        self.labels = np.full(count, UNNAMED) if labels is None else np.array(labels, str)
         if count > MAX_DETECTIONS:
             raise InputError(f"a frame may have {MAX_DETECTIONS} detections, got {count}")
         if self.scores.shape != (count,) or self.labels.shape != (count,):
@@ -57,9 +58,15 @@ class Detections:
         return Detections(self.xyxy[rows], self.scores[rows], self.labels[rows])
 
     def inside(self, frame_size: np.ndarray) -> "Detections":
-        """Those that show enough pixels in a frame of that size to be followed."""
-        shown = boxes.extents(boxes.clip(self.xyxy, frame_size))
-        return self[(shown >= boxes.MIN_SIDE).all(1)]
+        """Those that show enough pixels in a frame of that size to be followed.
+
+        A box may hang over the edge, but is cut to the frame if it is mostly outside.
+        """
+        clipped = boxes.clip(self.xyxy, frame_size)
+        is_mostly_in = 2 * boxes.areas(clipped) >= boxes.areas(self.xyxy)
+        xyxy = np.where(is_mostly_in[:, None], self.xyxy, clipped)
+        kept = (boxes.extents(clipped) >= boxes.MIN_SIDE).all(1)
+        return Detections(xyxy[kept], self.scores[kept], self.labels[kept])
 
 
 class Detector(Protocol):

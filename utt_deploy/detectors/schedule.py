@@ -9,7 +9,7 @@ import numpy as np
 
 from utt_deploy.backends import Backend
 from utt_deploy.detectors.coco import COCO_LABELS
-from utt_deploy.detectors.detections import Detections, Detector
+from utt_deploy.detectors.detections import UNNAMED, Detections, Detector
 from utt_deploy.detectors.hub import HubDetector
 from utt_deploy.detectors.mot_file import MotFileDetector
 from utt_deploy.errors import InputError
@@ -61,8 +61,8 @@ class DetectionSchedule:
     def _wanted(self, found: Detections, index: int) -> Detections:
         if self._classes and len(found):
             labels = [_fold(label) for label in found.labels]
-            is_unnamed = all(label.isdigit() or label == "object" for label in labels)
-            if is_unnamed and not any(name.isdigit() or name == "object" for name in self._classes):
+            is_unnamed = all(label.isdigit() or label == UNNAMED for label in labels)
+            if is_unnamed and not any(name.isdigit() or name == UNNAMED for name in self._classes):
                 raise InputError(
                     "classes are chosen by name, but these detections have no names; "
                     "pass Detections(xyxy, scores, labels)"

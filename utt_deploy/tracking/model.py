@@ -16,7 +16,7 @@ from utt_deploy.tracking.views import ViewBatch, following_views, search_views
 
 
 class Sighting(NamedTuple):
-    """Where N targets are: (N, 4) boxes, (N,) presence in 0..1, and how they look there."""
+    """Where N targets are: (N, 4) boxes, (N,) presence in 0..1 and, after a search, their looks."""
 
     xyxy: np.ndarray
     presence: np.ndarray
@@ -67,7 +67,8 @@ class Model:
         With `search` the decoder looks over a whole crop. Without, the target transformer starts
         from the expected box, which is cheaper but only reaches about half the object's size.
         """
-        found = Sighting(np.empty_like(expected), np.empty(len(expected)), np.empty_like(templates))
+        looks = np.empty_like(templates if search else templates[:0])
+        found = Sighting(np.empty_like(expected), np.empty(len(expected)), looks)
         for batch in self._views(expected, search):
             with self._lock:
                 features = self._features(frame, batch)
@@ -80,7 +81,8 @@ class Model:
                     first = self._graphs["decoder"].run(inputs, keep=("decoded", "proposals"))
                     inputs |= {"targets": first["decoded"], "boxes": first["proposals"]}
                 result = self._graphs["target_transformer"].run(inputs)
-                found.looks[batch.members] = self._encode(features, result["moved"])
+                if search:
+                    looks[batch.members] = self._encode(features, result["moved"])
             found.xyxy[batch.members] = batch.to_frame(result["moved"])
             found.presence[batch.members] = result["presence"]
         return found

@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from utt_deploy.detectors.detections import UNNAMED
+
 
 class Table:
     """Named columns of equal length. Each is declared by its value in a new row."""
@@ -41,8 +43,7 @@ def track_table(look_shape: tuple[int, ...], **more: Any) -> Table:
         xyxy=np.zeros(4),
         velocity=np.zeros(2),
         score=1.0,
-        label=np.array("object", object),
+        label=np.array(UNNAMED, object),
         template=np.zeros(look_shape, np.float32),
-        recent_look=np.zeros(look_shape, np.float32),
         **more,
     )

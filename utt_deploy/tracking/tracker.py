@@ -10,7 +10,7 @@ import numpy as np
 
 from utt_deploy import boxes
 from utt_deploy.backends import BackendName, Device
-from utt_deploy.detectors.detections import Detections
+from utt_deploy.detectors.detections import UNNAMED, Detections
 from utt_deploy.detectors.schedule import DetectionSchedule
 from utt_deploy.errors import InputError
 from utt_deploy.storage import SHIPPED_MODEL
@@ -32,6 +32,7 @@ class Tracker:
     Args:
         model: "utt-nano", a bundle folder, or a `Model` that other trackers may share.
         mode: "sot" follows the targets that you add, "mot" all that is detected, "unified" both.
+            The next three arguments have no effect in "sot" mode.
         detector: a Hugging Face model id or folder, a YOLOX or Ultralytics ONNX file, or a
             MOTChallenge det.txt. "auto" is DETR, unless you pass detections to `update` from the
             first frame on; None never detects.
@@ -54,8 +55,6 @@ class Tracker:
     ) -> None:
         if mode not in get_args(Mode):
             raise InputError(f"mode must be one of {', '.join(get_args(Mode))}, got {mode!r}")
-        if mode == "sot" and (detector not in ("auto", None) or detect_every or classes):
-            raise InputError("sot mode has no detector, interval or classes; use unified mode")
         if isinstance(model, Model) and (backend, device) != ("auto", "auto"):
             raise InputError("a Model already has its backend and device")
         self.mode = mode
@@ -161,7 +160,7 @@ class Tracker:
             raise InputError(f"a tracker follows at most {MAX_TARGETS} user targets")
         else:
             target_id = next(self._new_ids)
-        self._picked.put(target_id, frame, box, label or "object")
+        self._picked.put(target_id, frame, box, label or UNNAMED)
         self._frame_size = frame_size
         return target_id
 

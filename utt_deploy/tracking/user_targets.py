@@ -21,7 +21,8 @@ LOST_PRESENCE, FOUND_PRESENCE = 0.1, 0.3
 class UserTargets:
     def __init__(self, model: Model) -> None:
         self.model = model
-        self.table = track_table(model.look_shape, visible=True)
+        look = np.zeros(model.look_shape, np.float32)
+        self.table = track_table(model.look_shape, recent_look=look, visible=True)
         self._picked_crops: dict[int, np.ndarray] = {}
 
     def put(self, target_id: int, frame: np.ndarray, xyxy: np.ndarray, label: str) -> None:
