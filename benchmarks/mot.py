@@ -40,7 +40,7 @@ def start_bytetrack(model: Model, detector: str, every: int, fps: float) -> Step
 
     def step(frame: Frame) -> Tracks:
         nonlocal ids, xyxy, velocity
-        found = schedule.detections(frame.image, frame.number, None, model.backend)
+        found = schedule.detections(frame.image, None, model.backend, is_urgent=False)
         if found is not None:
             result = tracker.update(supervision.Detections(found.xyxy, confidence=found.scores))
             result = result[result.tracker_id >= 0]

@@ -30,10 +30,15 @@ def test_files_as_people_save_them(model, separator, ending, start, decimal_comm
     assert sorted(tracks.xyxy.tolist()) == (truth(0) + (0.5, 0, 0.5, 0)).tolist()  # noqa: RUF005
 
 
+def test_a_header_says_which_column_is_which(model):
+    tracks = first_tracks(model, ",Conf,Frame,bb_top,bb_left,H,W\n,0.9,1,21,11,40,30\n")
+    assert tracks.xyxy.tolist() == [[10, 20, 40, 60]]
+
+
 def test_scores_on_another_scale_keep_their_order(model):
     rows = [f"1,-1,{1 + 30 * n},1,20,40,{score}" for n, score in enumerate([-3, 95, 12, 40, 60])]
     tracks = first_tracks(model, "\n".join(rows))
-    assert tracks.xyxy[:, 0].tolist() == [30, 120, 90, 60]
+    assert tracks.xyxy[:, 0].tolist() == [30, 120, 90]
     assert 0 < tracks.scores.min() < tracks.scores.max() <= 1
 
 
@@ -41,6 +46,7 @@ def test_scores_on_another_scale_keep_their_order(model):
     ("text", "message"),
     [
         ("", "no rows"),
+        ("frame,id,x1,y1,x2,y2\n1,1,5,5,20,20\n", "line 1: the header names no width"),
         ("1,-1,5,5,20,20,1\n2,-1,5,5\n", "line 2: expected at least 6 columns"),
         ("1,-1,5,five,20,20,1\n", "line 1: 'five' is not a number"),
         ("1,-1,5,5,20,20,nan\n", "'nan' is not a number"),

@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from scene import FRAMES, overlaps, picture, truth
+from scene import FRAMES, overlaps, picture, texture, truth
 
 from utt_deploy import Detections, InputError, Tracker
 
@@ -46,7 +46,10 @@ def test_a_weak_detection_starts_no_track(tracker):
 
 def test_a_middling_detection_has_to_be_repeated(tracker):
     found = Detections(truth(0)[:1], scores=[0.55])
-    counts = [len(tracker.update(picture(0), detections=given)) for given in (found, None, found)]
+    counts = [
+        len(tracker.update(picture(0), detections=given, time_seconds=time))
+        for given, time in ((found, 0), (None, 0.2), (found, 0.4))
+    ]
     assert counts == [0, 0, 1]
 
 
@@ -75,6 +78,23 @@ def test_a_track_that_the_detector_keeps_missing_ends(tracker):
     for _ in range(40):
         tracks = tracker.update(picture(0), detections=NOTHING)
     assert len(tracks) == 0
+
+
+def test_a_cut_ends_the_tracks_but_a_black_frame_or_a_flash_does_not(tracker):
+    tracker.update(picture(0), detections=truth(0))
+    tracker.update(picture(1))
+    tracker.update(picture(1) * 0)
+    assert tracker.update(picture(2) // 2 + 120, detections=truth(2)).ids.tolist() == [1, 2]
+    other_shot = texture(9, 320, 240)
+    assert tracker.update(other_shot, detections=truth(3)).ids.tolist() == [3, 4]
+
+
+def test_a_nearby_object_of_another_class_does_not_take_a_track(tracker):
+    tracker.update(picture(0), detections=Detections(truth(0)[:1], labels=["car"]))
+    for _ in range(2):
+        found = Detections(truth(0)[:1] + 10, labels=["person"])
+        tracks = tracker.update(picture(0), detections=found)
+    assert tracks.labels.tolist() == ["car", "person"]
 
 
 def test_one_odd_label_does_not_rename_a_track(tracker):

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from scene import FRAMES, HEIGHT, WIDTH, overlaps, picture, truth
+from scene import FRAMES, HEIGHT, WIDTH, overlaps, picture, texture, truth
 
 from utt_deploy import InputError, Tracker
 
@@ -46,6 +46,13 @@ def test_a_hidden_target_stays_listed_and_comes_back(tracker):
         tracks = tracker.update(picture(number, hidden=[0] * is_hidden))
         assert tracks.visible.tolist() == [not is_hidden]
     assert overlaps(tracks.xyxy, truth(11)[0]) > 0.7
+
+
+def test_a_target_is_not_visible_in_another_shot(tracker):
+    tracker.add_target(picture(0), xyxy=truth(0)[0])
+    frames = [picture(1), picture(2), *[texture(9, WIDTH, HEIGHT, 30)] * 3, picture(3)]
+    visible = [tracker.update(frame).visible[0] for frame in frames]
+    assert visible == [True, True, False, False, False, True]
 
 
 def test_a_target_that_leaves_keeps_a_box_in_the_frame(tracker):

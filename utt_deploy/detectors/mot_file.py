@@ -13,6 +13,15 @@ from utt_deploy.errors import InputError
 MAX_BYTES = 1 << 30
 # Scores on another scale are replaced by their rank, spread from this value up to 1.
 LOWEST_RANK_SCORE = 0.3
+# Each value's usual column, and what a header may call it.
+COLUMNS = {
+    "frame": (0, "frame ?(id|number|index|no)?"),
+    "left": (2, "(bb|bbox)? ?(left|x|x1|x ?min)"),
+    "top": (3, "(bb|bbox)? ?(top|y|y1|y ?min)"),
+    "width": (4, "(bb|bbox)? ?(width|w)"),
+    "height": (5, "(bb|bbox)? ?(height|h)"),
+    "score": (6, "score|conf|confidence"),
+}
 
 
 class MotFileDetector:
@@ -23,8 +32,8 @@ class MotFileDetector:
         rows = _read_rows(path)
         rows = rows[rows[:, 0].argsort(kind="stable")]
         self._frames = rows[:, 0] - 1
-        self._xyxy = boxes.xywh_to_xyxy(rows[:, 2:6] - (1, 1, 0, 0))
-        self._scores = scores = rows[:, 6]
+        self._xyxy = boxes.xywh_to_xyxy(rows[:, 1:5] - (1, 1, 0, 0))
+        self._scores = scores = rows[:, 5]
         if scores.min() < 0 or scores.max() > 1:
             ranks = np.searchsorted(np.sort(scores), scores, "right") / len(scores)
             self._scores = 1 - (1 - LOWEST_RANK_SCORE) * (1 - ranks)
@@ -41,13 +50,16 @@ def _read_rows(path: Path) -> np.ndarray:
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is larger than the limit of {MAX_BYTES >> 30} GiB")
     rows: list[list[float]] = []
+    columns = [usual for usual, _ in COLUMNS.values()]
     with path.open(encoding="utf-8-sig", errors="replace") as lines:
         for number, line in enumerate(lines, 1):
-            fields = _split(line)
-            is_title = not rows and not any(_is_number(field) for field in fields[2:6])
-            if not any(fields) or line.lstrip().startswith("#") or is_title:
+            fields, place = _split(line), f"{path}, line {number}"
+            if not any(fields) or line.lstrip().startswith("#"):
                 continue
-            rows.append(_parse(fields, f"{path}, line {number}"))
+            if rows or 2 * sum(map(_is_number, fields)) > sum(map(bool, fields)):
+                rows.append(_parse(fields, columns, place))
+            elif len(fields) >= 5:
+                columns = _header_columns(fields, place) or columns
     if not rows:
         raise InputError(f"{path} has no rows of frame, id, left, top, width, height in UTF-8")
     return np.array(rows)
@@ -69,17 +81,34 @@ def _is_number(field: str) -> bool:
         return False
 
 
-def _parse(fields: list[str], place: str) -> list[float]:
-    if len(fields) < 6:
-        raise InputError(f"{place}: expected at least 6 columns, got {len(fields)}")
-    # The ID is not used, and the score is optional.
-    wanted = [fields[0], "-1", *fields[2:6], fields[6] if len(fields) > 6 else "1"]
+def _header_columns(fields: list[str], place: str) -> list[int] | None:
+    """Where each value is, or None if this line is only a title."""
+    found: dict[str, int] = {}
+    for index, field in enumerate(fields):
+        for name, (_, pattern) in COLUMNS.items():
+            if re.fullmatch(pattern, field.lower().replace("_", " ").strip("<>")):
+                # MOTChallenge's own header ends in x, y, z, which are not the box.
+                found.setdefault(name, index)
+    if len(found) < 3:
+        return None
+    found.setdefault("score", len(fields))
+    if missing := [name for name in COLUMNS if name not in found]:
+        raise InputError(f"{place}: the header names no {' or '.join(missing)} column")
+    return [found[name] for name in COLUMNS]
+
+
+def _parse(fields: list[str], columns: list[int], place: str) -> list[float]:
+    *required, score = columns
+    if len(fields) <= max(required):
+        count = max(required) + 1
+        raise InputError(f"{place}: expected at least {count} columns, got {len(fields)}")
+    wanted = [*(fields[index] for index in required), fields[score] if score < len(fields) else "1"]
     for field in wanted:
         if not _is_number(field):
             raise InputError(f"{place}: {field[:40]!r} is not a number")
     row = [float(field) for field in wanted]
     if row[0] < 1 or not row[0].is_integer():
-        raise InputError(f"{place}: frames are whole numbers from 1, got {fields[0]}")
-    if min(row[4:6]) < 0:
+        raise InputError(f"{place}: frames are whole numbers from 1, got {wanted[0]}")
+    if min(row[3:5]) < 0:
         raise InputError(f"{place}: a width or height is negative")
     return row

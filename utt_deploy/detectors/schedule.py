@@ -27,7 +27,7 @@ class DetectionSchedule:
         self._classes = {key for name in names if (key := _fold(name))}
         self._source, self._interval = source, interval
         self._detector: Detector | None = None
-        self._last_index: int | None = None
+        self._index = self._due_index = 0
         if source == "auto":
             self._check_classes(COCO_LABELS)
         elif source is not None:
@@ -40,25 +40,30 @@ class DetectionSchedule:
             self._check_classes(detector.labels)
             self._detector = detector
 
-    def detections(
-        self, frame: np.ndarray, index: int, given: Detections | np.ndarray | None, backend: Backend
-    ) -> Detections | None:
-        """The wanted objects in this frame: the caller's, the detector's if it is due, or None."""
-        if given is not None:
-            found = given if isinstance(given, Detections) else Detections.from_rows(given)
-            if self._source == "auto" and self._detector is None:
-                self._source = None  # The caller has a detector, so ours is never downloaded.
-            return self._wanted(found, index)
-        self.load(backend)
-        if self._detector is None:
+    def accept(self, given: Detections | np.ndarray | None) -> Detections | None:
+        """Check the caller's detections, and keep the wanted classes."""
+        if given is None:
             return None
-        interval = self._interval or self._detector.default_interval
-        if self._last_index is not None and index - self._last_index < interval:
-            return None
-        detected = self._detector.detect(frame, index)
-        return None if detected is None else self._wanted(detected, index)
+        return self._wanted(given if isinstance(given, Detections) else Detections.from_rows(given))
 
-    def _wanted(self, found: Detections, index: int) -> Detections:
+    def detections(
+        self, frame: np.ndarray, given: Detections | None, backend: Backend, *, is_urgent: bool
+    ) -> Detections | None:
+        """The next frame's objects: those `given`, the detector's if it is due, or None."""
+        found = given
+        if given is None:
+            self.load(backend)
+            if self._detector and (is_urgent or self._index >= self._due_index):
+                detected = self._detector.detect(frame, self._index)
+                found = None if detected is None else self._wanted(detected)
+        elif self._source == "auto" and self._detector is None:
+            self._source = None  # The caller has a detector, so ours is never downloaded.
+        if found is not None and self._detector:
+            self._due_index = self._index + (self._interval or self._detector.default_interval)
+        self._index += 1
+        return found
+
+    def _wanted(self, found: Detections) -> Detections:
         if self._classes and len(found):
             labels = [_fold(label) for label in found.labels]
             is_unnamed = all(label.isdigit() or label == UNNAMED for label in labels)
@@ -68,7 +73,6 @@ class DetectionSchedule:
                     "pass Detections(xyxy, scores, labels)"
                 )
             found = found[[label in self._classes for label in labels]]
-        self._last_index = index
         return found
 
     def _check_classes(self, labels: list[str]) -> None:

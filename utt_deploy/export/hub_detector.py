@@ -20,6 +20,8 @@ from utt_deploy.storage import file_sha256, staged
 
 OUTPUTS = ["scores", "boxes"]
 TOLERANCE = 5e-3
+# DETR is trained with "no object" weighted down, so its 0.9 is as sure as another detector's 0.6.
+SOFTMAX_POWER = 5
 
 
 class ScoredBoxes(nn.Module):
@@ -34,8 +36,10 @@ class ScoredBoxes(nn.Module):
         result = self.model(((images.float() - self.mean) / self.std).permute(0, 3, 1, 2))
         logits = result.logits[0]
         # DETR has one more logit, for "no object"; later models score each class on its own.
-        has_background = logits.shape[-1] > self.classes
-        scores = logits.softmax(-1)[:, :-1] if has_background else logits.sigmoid()
+        if logits.shape[-1] > self.classes:
+            scores = logits.softmax(-1)[:, :-1] ** SOFTMAX_POWER
+        else:
+            scores = logits.sigmoid()
         centres, sizes = result.pred_boxes[0].split(2, -1)
         return scores, torch.cat([centres - sizes / 2, centres + sizes / 2], -1)
 

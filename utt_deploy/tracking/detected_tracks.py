@@ -22,13 +22,16 @@ TENTATIVE, ACTIVE, LOST = range(3)
 BIRTH_SCORE, DOUBTFUL_SCORE, STRONG_SCORE = 0.5, 0.4, 0.6
 MATCH_IOU, WEAK_MATCH_IOU, SAME_OBJECT_IOU, DUPLICATE_IOU = 0.2, 0.45, 0.6, 0.8
 LOST_MATCH_WEIGHT = 0.9
-KEEP_PRESENCE, REVIVE_PRESENCE = 0.2, 0.6
+# The presence that a track needs: to stay, to come back, and after the detector has missed it.
+KEEP_PRESENCE, REVIVE_PRESENCE, MISSED_PRESENCE = 0.4, 0.6, 0.9
 # A track that the detector keeps missing is stale: it has probably settled on the background.
 MAX_MISSES, MAX_UNCONFIRMED_SECONDS = 2, 0.25
 MAX_LOST_SECONDS = 2.0
 MIN_SHARE_IN_FRAME = 0.3
 # How far each estimate moves towards one measurement.
-SIZE_RATE, VELOCITY_RATE, DETECTION_RATE, TEMPLATE_RATE = 0.15, 0.15, 0.7, 0.25
+SIZE_RATE, VELOCITY_RATE, DETECTION_RATE, TEMPLATE_RATE = 0.15, 0.15, 0.8, 0.2
+# Detections closer together than this repeat each other's errors, so they count for less.
+INDEPENDENT_SECONDS = 0.3
 MAX_LABEL_VOTES = 5.0
 
 
@@ -75,6 +78,9 @@ class DetectedTracks:
         watched = np.flatnonzero(picked["visible"])
         overlap = boxes.iou(np.concatenate([table["xyxy"], picked["xyxy"][watched]]), found.xyxy)
         similarity = overlap * ((found.scores >= STRONG_SCORE) | (overlap > WEAK_MATCH_IOU))
+        # A detector may call one box a car and then a truck; a different box is another object.
+        is_other_class = table["label"].astype(str)[:, None] != found.labels
+        similarity[:count][is_other_class & (overlap[:count] < SAME_OBJECT_IOU)] = 0
         similarity[:count][table["state"] == LOST] *= LOST_MATCH_WEIGHT
         # A picked box may be only a part of the detected object, and then both are wanted.
         similarity[count:] *= overlap[count:] > WEAK_MATCH_IOU
@@ -96,6 +102,10 @@ class DetectedTracks:
         self._start(frame, found[is_new], now)
         self._has_detected = True
 
+    def clear(self) -> None:
+        self.table.drop(np.ones(len(self.table), bool))
+        self._has_detected = False
+
     def reportable(self, picked_xyxy: np.ndarray) -> np.ndarray:
         """Which tracks are active, and not on an object that a user's target is on."""
         active = self.table["state"] == ACTIVE
@@ -109,7 +119,7 @@ class DetectedTracks:
         expected = table["xyxy"][rows]
         seen = self.model.locate(frame, expected, table["template"][rows], search=False)
         needed = np.where(table["state"][rows] == LOST, REVIVE_PRESENCE, KEEP_PRESENCE)
-        held = seen.presence >= needed
+        held = seen.presence >= np.where(table["misses"][rows] > 0, MISSED_PRESENCE, needed)
         trust = (seen.presence * held)[:, None]
         centre, extent = boxes.centres(expected), boxes.extents(expected)
         surprise = (boxes.centres(seen.xyxy) - centre) * trust
@@ -125,13 +135,16 @@ class DetectedTracks:
         rate[table["state"][rows] == LOST] = 1
         table["xyxy"][rows] += rate[:, None] * (found.xyxy - table["xyxy"][rows])
         looks = self.model.embed(frame, table["xyxy"][rows], for_search=False)
-        table["template"][rows] += TEMPLATE_RATE * (looks - table["template"][rows])
+        novelty = np.clip((now - table["detected_at"][rows]) / INDEPENDENT_SECONDS, 0.1, 1)
+        change = looks - table["template"][rows]
+        table["template"][rows] += TEMPLATE_RATE * novelty[:, None, None] * change
+        surplus = np.maximum(found.scores - DOUBTFUL_SCORE, 0)
+        table["evidence"][rows] = np.maximum(table["evidence"][rows] + novelty * surplus, surplus)
         # A running majority vote: one odd label does not rename a track.
         agrees = table["label"][rows] == found.labels
         votes = table["label_votes"][rows] + np.where(agrees, found.scores, -found.scores)
         table["label"][rows] = np.where(votes < 0, found.labels, table["label"][rows])
         table["label_votes"][rows] = np.minimum(np.abs(votes), MAX_LABEL_VOTES)
-        table["evidence"][rows] += np.maximum(found.scores - DOUBTFUL_SCORE, 0)
         table["score"][rows] = np.maximum(table["score"][rows], found.scores)
         table["misses"][rows], table["detected_at"][rows] = 0, now
         self._mark_seen(rows, now)

@@ -14,6 +14,7 @@ from utt_deploy.detectors.detections import UNNAMED, Detections
 from utt_deploy.detectors.schedule import DetectionSchedule
 from utt_deploy.errors import InputError
 from utt_deploy.storage import SHIPPED_MODEL
+from utt_deploy.tracking.cuts import CutDetector
 from utt_deploy.tracking.detected_tracks import SAME_OBJECT_IOU, DetectedTracks
 from utt_deploy.tracking.inputs import BoxLike, picked_box, size_of
 from utt_deploy.tracking.model import Model
@@ -68,7 +69,7 @@ class Tracker:
         self._picked = UserTargets(model)
         self._detected = DetectedTracks(model, self._new_ids, MAX_TARGETS)
         self._frame_size: np.ndarray | None = None
-        self._frame_index = 0
+        self._cuts = CutDetector()
         self._now: float | None = None
 
     def load_detector(self) -> None:
@@ -135,9 +136,13 @@ class Tracker:
             raise InputError(f"time_seconds must be a finite number, got {time_seconds}")
         # OpenCV would copy a strided frame once for every view.
         frame = np.ascontiguousarray(frame)
-        found = self._schedule.detections(frame, self._frame_index, detections, self.model.backend)
+        given = self._schedule.accept(detections)
+        is_cut = self._cuts.is_cut(frame)
+        found = self._schedule.detections(frame, given, self.model.backend, is_urgent=is_cut)
+        if is_cut:
+            self._picked.doubt()
+            self._detected.clear()
         self._frame_size, self._now = frame_size, time_seconds
-        self._frame_index += 1
 
         self._picked.follow(frame, frame_size)
         self._detected.follow(frame, frame_size, time_seconds)

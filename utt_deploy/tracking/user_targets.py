@@ -9,20 +9,22 @@ from utt_deploy.tracking.views import search_views
 
 # The template mixes the picked look, which cannot drift, with a running mean of recent looks.
 RECENT_SHARE = 0.35
-LOOK_RATE = 0.1
-LOOK_PRESENCE = 0.5
-SIZE_RATE = 0.3
+LOOK_RATE = 0.06
+LOOK_PRESENCE = 0.8
+SIZE_RATE = 0.45
 VELOCITY_RATE = 0.3
-VELOCITY_TRUST = 0.0
-# Two thresholds, so that a target does not flicker.
-LOST_PRESENCE, FOUND_PRESENCE = 0.1, 0.3
+VELOCITY_TRUST = 0.4
+# The presence that a target needs: to stay visible, to come back, and to appear in another shot.
+KEEP_PRESENCE, RETURN_PRESENCE, NEW_SHOT_PRESENCE = 0.25, 0.75, 0.97
 
 
 class UserTargets:
     def __init__(self, model: Model) -> None:
         self.model = model
         look = np.zeros(model.look_shape, np.float32)
-        self.table = track_table(model.look_shape, recent_look=look, visible=True)
+        self.table = track_table(
+            model.look_shape, recent_look=look, visible=True, needed=KEEP_PRESENCE
+        )
         self._picked_crops: dict[int, np.ndarray] = {}
 
     def put(self, target_id: int, frame: np.ndarray, xyxy: np.ndarray, label: str) -> None:
@@ -36,6 +38,11 @@ class UserTargets:
         self.table.drop(self.table["id"] == target_id)
         self._picked_crops.pop(target_id, None)
 
+    def doubt(self) -> None:
+        """After a cut, a fair likeness near the old place is almost surely something else."""
+        is_old = ~np.isin(self.table["id"], list(self._picked_crops))
+        self.table["needed"][is_old] = NEW_SHOT_PRESENCE
+
     def follow(self, frame: np.ndarray, frame_size: np.ndarray) -> None:
         table = self.table
         if not len(table):
@@ -48,7 +55,7 @@ class UserTargets:
         templates = first + RECENT_SHARE * (recent - first)
         seen = self.model.locate(frame, expected, templates, search=True)
 
-        needed = np.where(table["visible"][rows], LOST_PRESENCE, FOUND_PRESENCE)
+        needed = table["needed"][rows]
         visible = seen.presence >= needed
         # A lost target keeps its place, size and look, or it would settle on the background.
         step = (boxes.centres(seen.xyxy) - centre) * visible[:, None]
@@ -61,6 +68,9 @@ class UserTargets:
         table["recent_look"][rows] = recent + look_rate[:, None, None] * (seen.looks - recent)
         table["score"][rows] = seen.presence
         table["visible"][rows] = visible
+        table["needed"][rows] = np.where(
+            visible, KEEP_PRESENCE, np.maximum(needed, RETURN_PRESENCE)
+        )
 
     def _rows_that_may_have_moved(self, frame: np.ndarray) -> slice | np.ndarray:
         """On the very picture that a target was picked in, the user's box is the answer."""
