@@ -39,6 +39,16 @@ def test_a_new_track_is_tentative_for_one_frame(tracker):
     assert len(tracker.update(picture(2), detections=truth(2))) == 2
 
 
+def test_detections_alone_carry_a_track_that_the_model_cannot_see(tracker):
+    blank = np.zeros((240, 640, 3), np.uint8)
+    tracker.update(blank, detections=NOTHING)
+    ids = []
+    for number in range(20):
+        box = [20 + 12 * number, 50, 60 + 12 * number, 130]
+        ids += tracker.update(blank, detections=[box]).ids.tolist()
+    assert ids == [1] * 19
+
+
 def test_a_weak_detection_starts_no_track(tracker):
     found = Detections(truth(0), scores=[0.2, 0.9])
     assert overlaps(tracker.update(picture(0), detections=found).xyxy, truth(0)[1]) > 0.99

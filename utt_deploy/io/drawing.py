@@ -29,7 +29,7 @@ class Annotator:
             trail = trails[track_id] = self._trails.get(track_id, deque(maxlen=TRAIL_FRAMES))
             trail.append(((left + right) // 2, bottom))
             cv2.polylines(image, [np.array(trail, np.int32)], False, colour, line, cv2.LINE_AA)
-            thickness = line * (3 if tracks.sources[row] == "user" else 1)
+            thickness = line + (line + 2 if tracks.sources[row] == "user" else 1)
             cv2.rectangle(image, (left, top), (right, bottom), colour, thickness)
             _caption(image, f"{track_id} {tracks.labels[row]}", left, top, colour, line)
         self._trails = trails

@@ -30,6 +30,7 @@ MAX_LOST_SECONDS = 2.0
 MIN_SHARE_IN_FRAME = 0.3
 # How far each estimate moves towards one measurement.
 SIZE_RATE, VELOCITY_RATE, DETECTION_RATE, TEMPLATE_RATE = 0.15, 0.15, 0.8, 0.2
+CATCH_UP_RATE = 0.5
 # Detections closer together than this repeat each other's errors, so they count for less.
 INDEPENDENT_SECONDS = 0.3
 MAX_LABEL_VOTES = 5.0
@@ -43,6 +44,7 @@ class DetectedTracks:
             state=TENTATIVE,
             evidence=0.0,
             misses=0,
+            frames_unseen=0,
             label_votes=0.0,
             detected_at=0.0,
             seen_at=0.0,
@@ -54,15 +56,15 @@ class DetectedTracks:
         table = self.table
         if not len(table):
             return
-        table.drop((table["state"] == LOST) & (now - table["seen_at"] > MAX_LOST_SECONDS))
+        table.drop((table["state"] != ACTIVE) & (now - table["seen_at"] > MAX_LOST_SECONDS))
         table["xyxy"] += np.tile(table["velocity"], 2)
         # Only a detection can bring a stale track back, so the model need not look for it.
         held = self._refine(frame, np.flatnonzero(~self._is_stale(now)))
-        was_tentative = table["state"] == TENTATIVE
-        table["state"] = LOST
+        table["state"][table["state"] == ACTIVE] = LOST
+        table["frames_unseen"] += 1
         self._mark_seen(held, now)
         inside = boxes.areas(boxes.clip(table["xyxy"], frame_size)) / boxes.areas(table["xyxy"])
-        table.drop((inside < MIN_SHARE_IN_FRAME) | (was_tentative & (table["state"] == LOST)))
+        table.drop(inside < MIN_SHARE_IN_FRAME)
         table["xyxy"] = boxes.keep_in_reach(table["xyxy"], frame_size)
         # When two tracks end up on one object, the less sure one has lost its own.
         active = np.flatnonzero(table["state"] == ACTIVE)
@@ -132,7 +134,12 @@ class DetectedTracks:
     def _correct(self, frame: np.ndarray, rows: np.ndarray, found: Detections, now: float) -> None:
         table = self.table
         rate = DETECTION_RATE * np.minimum(found.scores / STRONG_SCORE, 1)
-        rate[table["state"][rows] == LOST] = 1
+        # Where the model has not kept up, the detection alone gives place and speed.
+        unseen = table["frames_unseen"][rows]
+        rate[unseen > 0] = 1
+        surprise = boxes.centres(found.xyxy) - boxes.centres(table["xyxy"][rows])
+        gain = CATCH_UP_RATE * (unseen > 0) / np.maximum(unseen, 1)
+        table["velocity"][rows] += gain[:, None] * surprise
         table["xyxy"][rows] += rate[:, None] * (found.xyxy - table["xyxy"][rows])
         looks = self.model.embed(frame, table["xyxy"][rows], for_search=False)
         novelty = np.clip((now - table["detected_at"][rows]) / INDEPENDENT_SECONDS, 0.1, 1)
@@ -164,6 +171,7 @@ class DetectedTracks:
             label_votes=found.scores,
             template=self.model.embed(frame, found.xyxy, for_search=False),
             detected_at=now,
+            seen_at=now,
         )
         if not self._has_detected:  # The first objects have no earlier frame to be seen on.
             self._mark_seen(np.arange(len(found)), now)
@@ -171,7 +179,7 @@ class DetectedTracks:
     def _mark_seen(self, rows: np.ndarray, now: float) -> None:
         is_convincing = self.table["evidence"][rows] >= STRONG_SCORE - DOUBTFUL_SCORE
         self.table["state"][rows] = np.where(is_convincing, ACTIVE, TENTATIVE)
-        self.table["seen_at"][rows] = now
+        self.table["seen_at"][rows], self.table["frames_unseen"][rows] = now, 0
 
     def _is_stale(self, now: float) -> np.ndarray:
         unconfirmed = now - self.table["detected_at"] > MAX_UNCONFIRMED_SECONDS
@@ -179,4 +187,4 @@ class DetectedTracks:
 
 
 def _repeats_earlier(xyxy: np.ndarray) -> np.ndarray:
-    return np.triu(boxes.iou(xyxy, xyxy) > DUPLICATE_IOU, 1).any(0)
+    return np.triu(boxes.iou(xyxy, xyxy) > DUPLICATE_IOU, 1).sum(0) > 0
