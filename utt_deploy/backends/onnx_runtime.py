@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
+import cv2
 import numpy as np
 import onnxruntime
 
@@ -11,20 +12,23 @@ from utt_deploy.bundle import GraphFile
 from utt_deploy.errors import BackendError, first_line
 
 PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
+MAX_DEFAULT_THREADS = 8
 
 
 class OnnxRuntime(Backend):
     name = "onnxruntime"
 
     def __init__(self, device: str, threads: int | None) -> None:
-        self.device, self.threads = device, threads
+        self.device = device
+        # Left to itself, ONNX Runtime pins threads to cores that a container may not have.
+        self.threads = threads or min(cv2.getNumberOfCPUs(), MAX_DEFAULT_THREADS)
         if PROVIDERS[device] not in onnxruntime.get_available_providers():
             raise BackendError("this ONNX Runtime has no CUDA provider; install the 'gpu' extra")
 
     def load(self, graph: GraphFile) -> Graph:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 3
-        options.intra_op_num_threads = self.threads or 0
+        options.intra_op_num_threads = self.threads
         # Every graph has its own threads, which would spin while the next graph wants the cores.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         provider = PROVIDERS[self.device]

@@ -75,7 +75,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     add("--model", default=SHIPPED_MODEL, metavar="BUNDLE", help="a folder made by utt-export")
     add("--backend", type=str.lower, choices=get_args(BackendName), default="auto")
     add("--device", type=str.lower, choices=get_args(Device), default="auto")
-    add("--threads", type=int, help="CPU threads for the networks (default: one for each core)")
+    add("--threads", type=int, help="CPU threads for the networks (default: the cores, up to 8)")
     add("--fps", type=float, default=DEFAULT_FPS, help="frame rate of a folder of images")
     return run(parser, _track, argv)
 

@@ -25,7 +25,7 @@ class ModelConfig:
     box_head_layers: int = 1
     # A crop is crop_size pixels square and covers crop_context times the target's size.
     crop_size: int = 128
-    crop_context: float = 4.0
+    crop_context: float = 3.7
 
     @property
     def tokens(self) -> int:

@@ -29,7 +29,7 @@ class Model:
     Args:
         backend: "auto" takes the fastest that works; any other is obtained or fails.
         device: likewise.
-        threads: CPU threads for a graph; by default, one for each core.
+        threads: CPU threads for a graph; by default, one for each core, up to 8.
     """
 
     def __init__(

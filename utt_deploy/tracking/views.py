@@ -73,6 +73,10 @@ def following_views(xyxy: np.ndarray, rules: ViewRules) -> Iterator[ViewBatch]:
     sizes = np.sqrt(boxes.areas(xyxy))
     reach = boxes.extents(xyxy) * rules.pool_context
     crop_sides = np.minimum(reach * (rules.target_size / sizes)[:, None], rules.crop_size)
+    if len(xyxy) == 1:  # The commonest case has nothing to group.
+        width, height = _round_sides(crop_sides[0], rules)
+        yield from _crops(xyxy, np.arange(1), width, height, rules)
+        return
     octaves = np.round(np.log2(sizes / rules.target_size))
     # A region is small enough that its targets fit one view at any scale within their octave.
     region_side = (rules.max_side - rules.crop_size) / math.sqrt(2) * 2**octaves

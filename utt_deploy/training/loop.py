@@ -20,6 +20,8 @@ from utt_deploy.training.stills import Stills
 
 IMAGENET_WEIGHTS = "timm/mobilenetv4_conv_small.e2400_r224_in1k"
 CLIPS_PER_BATCH = 12
+# In pixels, before the warps. They grow a box to about the size that crops give it when tracking.
+OBJECT_SIZE = 32.0
 # Hard clips teach what to follow. After this share of the run, calm ones teach precise boxes too.
 CALM_AFTER, CALM_CLIPS = 0.32, 5
 LEARNING_RATE = 2.5e-3
@@ -86,9 +88,8 @@ def train(stills_folder: Path, out: Path, *, steps: int, pretrained: bool = True
 def _batch(
     stills: Stills, config: ModelConfig, rng: np.random.Generator, calm_clips: int
 ) -> list[torch.Tensor]:
-    target_size = config.crop_size / config.crop_context
     clips = [
-        SceneMaker(stills, rng, config.crop_size, target_size, calm=index < calm_clips).clip()
+        SceneMaker(stills, rng, config.crop_size, OBJECT_SIZE, calm=index < calm_clips).clip()
         for index in range(CLIPS_PER_BATCH)
     ]
     return [torch.from_numpy(np.concatenate(part)) for part in zip(*clips, strict=True)]
