@@ -12,6 +12,8 @@ VERSION = 1
 MANIFEST = "manifest.json"
 WEIGHTS = "model.safetensors"
 GRAPHS = ("backbone", "target_encoder", "decoder", "target_transformer")
+# What a view shows outside the frame, in training and in tracking alike.
+PADDING_GREY = 114
 
 
 @dataclass(frozen=True)

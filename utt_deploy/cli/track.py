@@ -17,9 +17,9 @@ from utt_deploy.bundle import MANIFEST
 from utt_deploy.cli.command import Parser, console, run
 from utt_deploy.detectors.schedule import DEFAULT_DETECTOR
 from utt_deploy.io.outputs import check_endings, check_writable
-from utt_deploy.io.sources import DEFAULT_FPS, Source
+from utt_deploy.io.sources import Source
 from utt_deploy.storage import SHIPPED_MODEL
-from utt_deploy.tracking.inputs import picked_box, size_of
+from utt_deploy.tracking.inputs import DEFAULT_FPS, picked_box, size_of
 from utt_deploy.tracking.tracker import Mode
 
 

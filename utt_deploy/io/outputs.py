@@ -7,8 +7,9 @@ from pathlib import Path
 
 from utt_deploy.errors import InputError
 from utt_deploy.io.results import CsvWriter, JsonLinesWriter, MotChallengeWriter, TextWriter
-from utt_deploy.io.sources import DEFAULT_FPS, Frame
+from utt_deploy.io.sources import Frame
 from utt_deploy.io.video_writer import VideoWriter
+from utt_deploy.tracking.inputs import DEFAULT_FPS
 from utt_deploy.tracking.tracks import Tracks
 
 WRITERS: dict[str, Callable[[Path, float], TextWriter | VideoWriter]] = {

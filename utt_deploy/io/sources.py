@@ -11,9 +11,9 @@ import numpy as np
 from natsort import natsorted, ns
 
 from utt_deploy.errors import InputError
+from utt_deploy.tracking.inputs import DEFAULT_FPS
 
 IMAGE_ENDINGS = (".bmp", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp")
-DEFAULT_FPS = 30.0
 # FFmpeg would play any text file as a film of its characters.
 TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")
 

@@ -26,7 +26,7 @@ class VideoWriter:
         self._stream.pix_fmt = "yuv420p"
         codec = self._stream.codec_context
         codec.time_base, codec.colorspace, codec.color_range = TIME_BASE, SMPTE170M, LIMITED_RANGE
-        # Each frame that the encoder holds back costs about 10 MB at 1080p.
+        # B-frames would make the encoder hold more frames in memory.
         codec.max_b_frames = 0
         self._annotator = Annotator()
         self._last_pts = -1

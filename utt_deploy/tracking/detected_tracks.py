@@ -56,18 +56,18 @@ class DetectedTracks:
         table = self.table
         if not len(table):
             return
-        table.drop((table["state"] != ACTIVE) & (now - table["seen_at"] > MAX_LOST_SECONDS))
+        table.drop(~self.active() & (now - table["seen_at"] > MAX_LOST_SECONDS))
         table["xyxy"] += np.tile(table["velocity"], 2)
         # Only a detection can bring a stale track back, so the model need not look for it.
         held = self._refine(frame, np.flatnonzero(~self._is_stale(now)))
-        table["state"][table["state"] == ACTIVE] = LOST
+        table["state"][self.active()] = LOST
         table["frames_unseen"] += 1
         self._mark_seen(held, now)
         inside = boxes.areas(boxes.clip(table["xyxy"], frame_size)) / boxes.areas(table["xyxy"])
         table.drop(inside < MIN_SHARE_IN_FRAME)
         table["xyxy"] = boxes.keep_in_reach(table["xyxy"], frame_size)
         # When two tracks end up on one object, the less sure one has lost its own.
-        active = np.flatnonzero(table["state"] == ACTIVE)
+        active = np.flatnonzero(self.active())
         active = active[np.lexsort((-table["score"][active], table["misses"][active]))]
         table["state"][active[_repeats_earlier(table["xyxy"][active])]] = LOST
 
@@ -108,9 +108,12 @@ class DetectedTracks:
         self.table.drop(np.ones(len(self.table), bool))
         self._has_detected = False
 
+    def active(self) -> np.ndarray:
+        return self.table["state"] == ACTIVE
+
     def reportable(self, picked_xyxy: np.ndarray) -> np.ndarray:
         """Which tracks are active, and not on an object that a user's target is on."""
-        active = self.table["state"] == ACTIVE
+        active = self.active()
         if len(picked_xyxy) and active.any():
             active &= boxes.iou(self.table["xyxy"], picked_xyxy).max(1) < SAME_OBJECT_IOU
         return active

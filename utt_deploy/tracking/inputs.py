@@ -8,6 +8,8 @@ from utt_deploy import boxes
 from utt_deploy.errors import InputError
 
 MAX_FRAME_SIDE = 16_384
+# For frames that come without a time.
+DEFAULT_FPS = 30.0
 
 BoxLike = Sequence[float] | np.ndarray
 

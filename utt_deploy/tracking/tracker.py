@@ -16,7 +16,7 @@ from utt_deploy.errors import InputError
 from utt_deploy.storage import SHIPPED_MODEL
 from utt_deploy.tracking.cuts import CutDetector
 from utt_deploy.tracking.detected_tracks import SAME_OBJECT_IOU, DetectedTracks
-from utt_deploy.tracking.inputs import BoxLike, picked_box, size_of
+from utt_deploy.tracking.inputs import DEFAULT_FPS, BoxLike, picked_box, size_of
 from utt_deploy.tracking.model import Model
 from utt_deploy.tracking.tracks import Tracks
 from utt_deploy.tracking.user_targets import UserTargets
@@ -24,7 +24,6 @@ from utt_deploy.tracking.user_targets import UserTargets
 Mode = Literal["sot", "mot", "unified"]
 
 MAX_TARGETS = 2000
-ASSUMED_FPS = 30
 
 
 class Tracker:
@@ -89,7 +88,7 @@ class Tracker:
         An object that is already tracked as a detection keeps its ID and label.
         """
         box, table = picked_box(frame, xyxy, xywh), self._detected.table
-        overlap = boxes.iou(box, table["xyxy"])[0] * self._detected.reportable(box[:0])
+        overlap = boxes.iou(box, table["xyxy"])[0] * self._detected.active()
         is_tracked = overlap.max(initial=0) >= SAME_OBJECT_IOU
         return self._pick(
             int(table["id"][overlap.argmax()]) if is_tracked else None, frame, box, label
@@ -131,7 +130,7 @@ class Tracker:
         if detections is not None and self.mode == "sot":
             raise InputError("sot mode takes no detections; use unified mode")
         if time_seconds is None:
-            time_seconds = 0.0 if self._now is None else self._now + 1 / ASSUMED_FPS
+            time_seconds = 0.0 if self._now is None else self._now + 1 / DEFAULT_FPS
         elif not math.isfinite(time_seconds):
             raise InputError(f"time_seconds must be a finite number, got {time_seconds}")
         # OpenCV would copy a strided frame once for every view.

@@ -37,9 +37,8 @@ class UserTargets:
         self._picked_crops: dict[int, np.ndarray] = {}
 
     def put(self, target_id: int, frame: np.ndarray, xyxy: np.ndarray, label: str) -> None:
-        """Start to follow the object in a (1, 4) box, in place of any target with that ID."""
+        """Start to follow the object in a (1, 4) box, under an ID that is not in use."""
         look = self.model.embed(frame, xyxy, for_search=True)
-        self.remove(target_id)
         self.table.append(id=[target_id], xyxy=xyxy, label=label, template=look, recent_look=look)
         self._picked_crops[target_id] = self._crop(frame, xyxy)
 

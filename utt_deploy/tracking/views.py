@@ -9,9 +9,7 @@ import cv2
 import numpy as np
 
 from utt_deploy import boxes
-from utt_deploy.bundle import ViewRules
-
-PADDING_GREY = (114, 114, 114)
+from utt_deploy.bundle import PADDING_GREY, ViewRules
 
 
 @dataclass(frozen=True)
@@ -44,7 +42,7 @@ class ViewBatch:
                 (self.width, self.height),
                 image,
                 flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
-                borderValue=PADDING_GREY,
+                borderValue=(PADDING_GREY,) * 3,
             )
             cv2.cvtColor(image, cv2.COLOR_BGR2RGB, image)
         return images

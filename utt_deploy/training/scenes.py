@@ -7,12 +7,12 @@ from typing import TypeVar
 import cv2
 import numpy as np
 
+from utt_deploy.bundle import PADDING_GREY
 from utt_deploy.training.degrade import bend, degrade, recolour
 from utt_deploy.training.stills import Stills, Thing
 
 FRAMES = 3
 OBJECTS = 3
-PADDING_GREY = 114
 
 Item = TypeVar("Item")
 
