@@ -55,6 +55,15 @@ def test_a_target_is_not_visible_in_another_shot(tracker):
     assert visible == [True, True, False, False, False, True]
 
 
+def test_a_target_that_is_not_visible_learns_no_look(model, monkeypatch):
+    # As after a cut, a clear likeness is still not enough to count as visible.
+    monkeypatch.setattr("utt_deploy.tracking.user_targets.KEEP_PRESENCE", 1.1)
+    tracker = Tracker(model, mode="sot")
+    tracker.add_target(picture(0), xyxy=truth(0)[0])
+    scores = {tracker.update(picture(2) // 2 + 40).scores.item() for _ in range(4)}
+    assert len(scores) == 1 and min(scores) > 0.8
+
+
 def test_a_target_that_leaves_keeps_a_box_in_the_frame(tracker):
     path = np.array([[-10, 100, 40, 40, -4, 0]])
     tracker.add_target(picture(0, path), xyxy=truth(0, path)[0])

@@ -74,7 +74,7 @@ class UserTargets:
         moved = boxes.from_centres(centre + step, extent)
         table["xyxy"][rows] = boxes.keep_in_reach(moved, frame_size)
         table["velocity"][rows] = velocity + VELOCITY_RATE * (step - velocity)
-        if (is_clear := searched & (seen.presence > LOOK_PRESENCE)).any():
+        if (is_clear := searched & visible & (seen.presence > LOOK_PRESENCE)).any():
             rate = (LOOK_RATE * (1 + unsearched) * is_clear).astype(np.float32)
             table["recent_look"][rows] = recent + rate[:, None, None] * (seen.looks - recent)
         table["unsearched"][rows] = (unsearched + 1) * ~searched
