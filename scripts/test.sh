@@ -2,6 +2,6 @@
 # Run the tests: scripts/test.sh [pytest options]
 set -euo pipefail
 source "$(dirname "$0")/setup.sh"
-setup export,dev
+setup export,eval,dev
 cd "$root"
 pytest "$@"

@@ -1,8 +1,14 @@
+import os
+import shutil
+
 import pytest
 import scene
+import torch
+from authors_checkpoint import make_state
 from hypothesis import settings
 
 from utt_deploy import Model
+from utt_deploy.cli.export import main as export
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -38,3 +44,26 @@ def det_file(video):
     path = video.with_name("det.txt")
     path.write_text("".join(",".join(map(str, row)) + "\n" for row in scene.det_rows()))
     return path
+
+
+@pytest.fixture
+def trt():
+    # CI has to run the real builder; elsewhere it may not exist for the platform.
+    return __import__("tensorrt_rtx") if os.getenv("CI") else pytest.importorskip("tensorrt_rtx")
+
+
+@pytest.fixture(scope="session")
+def paper_folder(tmp_path_factory):
+    """The full-size ResNet-50 model: `model.pth`, and its bundle in `engines/model`."""
+    folder = tmp_path_factory.mktemp("paper")
+    torch.save({"model": make_state("resnet50")}, folder / "model.pth")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        assert export(["--ckpt", "model.pth"]) == 0
+    yield folder
+    shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="session")
+def paper_model(paper_folder):
+    return Model(paper_folder / "engines/model", device="cpu")

@@ -1,4 +1,3 @@
-import os
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,7 +10,7 @@ from scene import picture, truth
 
 from utt_deploy import BackendError, InputError, Model, Tracker
 from utt_deploy.backends.tensorrt_build import build_engine
-from utt_deploy.bundle import GRAPHS, ShapeRange
+from utt_deploy.bundle import TRACKING_GRAPHS, ShapeRange
 
 without_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
 
@@ -23,12 +22,6 @@ def unified_run(model):
         tracker.update(picture(number), detections=None if number % 4 else truth(number)).xyxy
         for number in range(8)
     ]
-
-
-@pytest.fixture
-def trt():
-    # CI has to run the real builder; elsewhere it may not exist for the platform.
-    return __import__("tensorrt_rtx") if os.getenv("CI") else pytest.importorskip("tensorrt_rtx")
 
 
 @pytest.fixture
@@ -57,7 +50,7 @@ def test_pytorch_gives_the_same_tracks(model):
     np.testing.assert_allclose(unified_run(eager), unified_run(model), atol=0.01)
 
 
-@pytest.mark.parametrize("name", GRAPHS)
+@pytest.mark.parametrize("name", TRACKING_GRAPHS)
 def test_tensorrt_builds_each_graph_with_its_dynamic_profile(model, trt, name):
     graph = model.bundle.graphs[name]
     assert all(shapes.min != shapes.max for shapes in graph.inputs.values())

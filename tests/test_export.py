@@ -10,9 +10,10 @@ from scene import picture, truth
 from torchvision.ops import roi_align
 
 from utt_deploy import BackendError, InputError, Model, Tracker
+from utt_deploy.backends.tensorrt_build import build_engine
 from utt_deploy.cli.export import main
 from utt_deploy.export import tracker as exporter
-from utt_deploy.model.graphs import Transformer
+from utt_deploy.model.graphs import NanoTransformer
 from utt_deploy.model.layers import Attention
 from utt_deploy.model.pooling import pool_boxes
 from utt_deploy.storage import SHIPPED_WEIGHTS
@@ -51,14 +52,14 @@ def test_graphs_are_opset_18_with_uint8_images_and_no_paths(model):
 
 def test_a_mismatch_fails_and_keeps_the_earlier_bundle(model, monkeypatch):
     shutil.copytree(model.bundle.folder, "bundle")
-    before, forward = contents("."), Transformer.forward
+    before, forward = contents("."), NanoTransformer.forward
 
     def wrong_in_crowds(self, features, targets, boxes):
         moved, presence = forward(self, features, targets, boxes)
         return moved + (boxes.shape[1] == 100), presence
 
-    monkeypatch.setattr(exporter, "_export", lambda name, *_: model.bundle.graphs[name])
-    monkeypatch.setattr(Transformer, "forward", wrong_in_crowds)
+    monkeypatch.setattr(exporter, "export_graph", lambda name, *_: model.bundle.graphs[name])
+    monkeypatch.setattr(NanoTransformer, "forward", wrong_in_crowds)
     with pytest.raises(BackendError, match="moved at N = 100 differs"):
         exporter.export_bundle("utt-nano", "bundle")
     assert contents(".") == before
@@ -127,3 +128,34 @@ def test_attention_equals_pytorchs():
     tokens, keys, values = torch.randn(2, 3, 16), torch.randn(2, 9, 16), torch.randn(2, 9, 16)
     torch.testing.assert_close(ours(tokens), theirs(tokens, tokens, tokens)[0])
     torch.testing.assert_close(ours.over_map(tokens, keys, values), theirs(tokens, keys, values)[0])
+
+
+def test_a_version_1_bundle_opens(model):
+    shutil.copytree(model.bundle.folder, "bundle")
+    manifest = json.loads(Path("bundle/manifest.json").read_bytes()) | {"version": 1}
+    del manifest["labels"], manifest["views"]["padding_value"], manifest["views"]["frame_sides"]
+    for graph in manifest["graphs"].values():
+        del graph["precision"], graph["sums_rows"]
+    Path("bundle/manifest.json").write_text(json.dumps(manifest))
+    assert one_step(Model("bundle", device="cpu")) == one_step(model)
+
+
+@pytest.mark.parametrize(("precision", "pixels"), [("fp16", 0.2), ("int8", 2)])
+def test_lower_precision(model, video, trt, precision, pixels, capsys):
+    calibration = ["--calibrate", str(video)] * (precision == "int8")
+    assert main(["--ckpt", "utt-nano", "--precision", precision, *calibration]) == 0
+    assert f"in {precision}, box edges are" in capsys.readouterr().err
+    lowered = Model(f"engines/utt-nano-{precision}", device="cpu")
+    assert lowered.bundle.precision == precision
+    assert one_step(lowered) == pytest.approx(one_step(model), abs=pixels)
+    sizes = [one.bundle.graphs["backbone"].path.stat().st_size for one in (lowered, model)]
+    assert sizes[0] < 0.7 * sizes[1]
+    assert all(build_engine(trt, graph) for graph in lowered.bundle.graphs.values())
+    with pytest.raises(InputError, match="only fp32"):
+        Model(lowered.bundle.folder, backend="torch")
+
+
+@pytest.mark.parametrize("options", [["--precision", "int8"], ["--calibrate", "video.mp4"]])
+def test_int8_and_calibration_go_together(options, capsys):
+    assert main(["--ckpt", "utt-nano", *options]) == 2
+    assert "needs --calibrate" in capsys.readouterr().err

@@ -1,40 +1,161 @@
-import json
-import tarfile
+import os
+import socket
+import subprocess
+import sys
 from pathlib import Path
 
-import cv2
+import layouts
+import numpy as np
 import pytest
-import scene
 import torch
+from authors_checkpoint import make_state, shrunk
 
+from utt_deploy.cli.train import main
 from utt_deploy.model.checkpoint import load_model
-from utt_deploy.training import loop
+from utt_deploy.training import loop, outliner, trainer
+from utt_deploy.training.set_loss import set_loss
+
+QUICK = ["--no-imagenet", "--clips", "2", "--device", "cpu"]
+LAYOUTS = ["coco", "crowdhuman", "lasot", "got10k", "trackingnet", "video", "mot"]
+
+
+@pytest.fixture(autouse=True)
+def keep_threads():
+    before = torch.get_num_threads()
+    yield
+    torch.set_num_threads(before)
 
 
 @pytest.fixture
-def stills(in_scratch_folder):
-    coco = {"images": [], "annotations": []}
-    with tarfile.open("photos.tar", "w") as archive:
-        for number in range(3):
-            cv2.imwrite(f"{number}.jpg", scene.picture(number))
-            archive.add(f"{number}.jpg")
-            coco["images"].append({"id": number, "file_name": f"{number}.jpg"})
-            for x1, y1, x2, y2 in scene.truth(number).tolist():
-                label = {"image_id": number, "category_id": 1, "bbox": [x1, y1, x2 - x1, y2 - y1]}
-                outline = {"segmentation": [[x1, y1, x2, y1, x2, y2, x1, y2]]} if number else {}
-                coco["annotations"].append(label | outline)
-    Path("annotations.json").write_text(json.dumps(coco))
-    return Path()
+def batches(monkeypatch):
+    seen, learn = [], loop.Run._learn
+    monkeypatch.setattr(loop.Run, "_learn", lambda run, o, b: seen.append(b) or learn(run, o, b))
+    return seen
 
 
-def test_a_killed_run_resumes_to_the_same_weights(stills, monkeypatch):
-    monkeypatch.setattr(loop, "SAVE_EVERY", 2)
-    monkeypatch.setattr(loop, "CLIPS_PER_BATCH", 3)
-    whole = load_model(loop.train(stills, Path("whole"), steps=4, pretrained=False))
-    assert whole.transformer.iterations[0].deltas.weight.any()
+def weights(folder):
+    (path,) = Path(folder).glob("*.safetensors")
+    return load_model(path).state_dict()
 
-    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(loop.log, "info", lambda _, step, __: 1 / (step - 4))
-        loop.train(stills, Path("killed"), steps=4, pretrained=False)
-    resumed = load_model(loop.train(stills, Path("killed"), steps=4, pretrained=False))
-    torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), atol=0, rtol=0)
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_each_layout_gives_boxes_that_lie_on_their_objects(layout, batches):
+    getattr(layouts, layout)("data")
+    assert main(["data", "run", *QUICK, "--steps", "4"]) == 0
+    assert weights("run")["transformer.iterations.0.deltas.weight"].any()
+    # The objects are garish, and their background is dull.
+    inside, overall = [], []
+    for batch in batches:
+        for image, truth, visible in zip(
+            *(batch[k] for k in ("images", "truth", "visible")), strict=True
+        ):
+            left, top, right, bottom = truth[0].clamp(min=0).int()
+            if visible[0] > 0.8:
+                inside.append(image[top:bottom, left:right].float().std((0, 1)).mean())
+                overall.append(image.float().std((0, 1)).mean())
+    assert np.median(np.divide(inside, overall)) > 1.5
+
+
+def test_a_killed_run_resumes_to_the_same_weights(monkeypatch, capsys):
+    layouts.coco("stills", in_tar=True)
+    layouts.mot("crowds")
+    options = [*QUICK, "--steps", "5", "--save-every", "2"]
+    assert main(["stills", "crowds", "whole", *options]) == 0
+    with monkeypatch.context() as patch:
+        patch.setattr(loop, "is_mot_step", lambda step: sys.exit() if step == 4 else step % 2 == 0)
+        with pytest.raises(SystemExit):
+            main(["stills", "crowds", "killed", *options])
+    assert main(["stills", "killed", *options]) == 2
+    assert "another setting of data" in capsys.readouterr().err
+    assert main(["stills", "crowds", "killed", *options, "--workers", "1"]) == 0
+    torch.testing.assert_close(weights("killed"), weights("whole"), atol=0, rtol=0)
+
+
+def test_fine_tuning_in_mixed_precision_stays_near_its_start():
+    layouts.coco("data")
+    options = ["--init", "utt-nano", "--steps", "2", "--clips", "1", "--precision", "bf16"]
+    assert main(["data", "run", *options]) == 0
+    key = "proposal.output.weight"
+    assert 0 < (weights("run")[key] - load_model("utt-nano").state_dict()[key]).abs().max() < 0.01
+
+
+@pytest.mark.parametrize(("layout", "labels"), [("coco", ["boat", "kite"]), ("mot", None)])
+def test_the_papers_model_trains_every_head(layout, labels, capsys):
+    getattr(layouts, layout)("data")
+    torch.save({"model": make_state("swin", 1, shrunk)}, "model.pth")
+    options = ["--init", "model.pth", "--steps", "2", "--clips", "1", "--frame-sides", "96", "128"]
+    assert main(["data", "run", *options]) == 0
+    assert ", detection " in capsys.readouterr().err
+    before, after = load_model("model.pth"), load_model("run/utt-swin.safetensors")
+    assert after.config.labels == (labels or before.config.labels)
+    assert after.config.views.frame_sides == [96, 128]
+    pairs = zip(before.named_parameters(), after.parameters(), strict=True)
+    unchanged = [name for (name, old), new in pairs if old.equal(new)]
+    # No box is large enough for the coarser levels, but they still decay.
+    assert [name for name in unchanged if not name.startswith("projection")] == []
+
+
+def test_the_set_loss_is_least_for_the_truth_in_any_order():
+    truth, classes = (
+        torch.tensor([[0.1, 0.1, 0.3, 0.5], [0.6, 0.2, 0.8, 0.4]]),
+        torch.tensor([0, 1]),
+    )
+    placed = torch.tensor([[0.7, 0.3, 0.2, 0.2], [0.5, 0.5, 0.1, 0.1], [0.2, 0.3, 0.2, 0.4]])
+    logits = torch.tensor([[-9.0, 9], [-9, -9], [9, -9]])
+    assert set_loss(logits, placed, classes, truth) < 1e-4
+    assert set_loss(logits, placed, classes.flip(0), truth) > 5
+    assert set_loss(logits, placed + 0.05, classes, truth) > 1
+    assert set_loss(logits, placed, classes[:0], truth[:0]) > 5
+
+
+def test_two_ranks_on_loopback_train_one_model_from_different_clips():
+    layouts.coco("data")
+    options = [*QUICK, "--steps", "2"]
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    launch = (
+        f"torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port}"
+    )
+    command = [sys.executable, "-m", *launch.split(), "-m", "utt_deploy.training", "data", "two"]
+    subprocess.run([*command, *options], check=True, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"})
+    assert main(["data", "one", *options]) == 0
+    assert torch.load("two/state.pt")["settings"]["processes"] == 2
+    key = "proposal.output.weight"
+    assert 0 < (weights("two")[key] - weights("one")[key]).abs().max() < 0.02
+
+
+def test_outlines_are_labelled_once(monkeypatch, capsys):
+    prompts = []
+
+    def diamonds(self, photo, xyxy):
+        prompts.extend(xyxy)
+        corners = xyxy.reshape(-1, 2, 2).transpose(0, 2, 1) @ [[0, 0.5, 1, 0.5], [1, 0.5, 0, 0.5]]
+        corners[:, 1] = np.roll(corners[:, 1], 1, 1)
+        # The second is too unsure to be used.
+        return [{"points": c.T.tolist(), "score": s} for c, s in zip(corners, (1, 0), strict=True)]
+
+    monkeypatch.setattr(outliner.Outliner, "__init__", lambda *_: None)
+    monkeypatch.setattr(outliner.Outliner, "outlines", diamonds)
+    layouts.coco("data")
+    for steps in "12":
+        assert main(["data", "run", *QUICK, "--outline", "--steps", steps]) == 0
+        assert "24 objects, 18 with outlines" in capsys.readouterr().err
+    assert len(prompts) == 12
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda: Path("data/train2017/3.jpg").unlink(), "lists 3.jpg, but"),
+        (lambda: [p.write_text("?") for p in Path("data").rglob("*.jpg")], "not a readable image"),
+        (lambda: layouts.write("data/annotations.json", "[]"), "not a COCO or CrowdHuman file"),
+        (lambda: layouts.write("run/notes.txt", "mine"), "not a run's folder (notes.txt)"),
+        (lambda: layouts.write(f"run/{trainer.STATE}", "?"), "not a run that utt-train can resume"),
+        (lambda: Path("data/annotations").rename("gone"), "has no labels in the COCO"),
+    ],
+)
+def test_bad_input(spoil, message, capsys):
+    layouts.coco("data")
+    spoil()
+    assert main(["data", "run", *QUICK, "--steps", "1", "--workers", "1"]) == 2
+    assert message in capsys.readouterr().err.splitlines()[-1]

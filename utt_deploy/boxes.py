@@ -15,7 +15,7 @@ def extents(xyxy: np.ndarray) -> np.ndarray:
 
 
 def areas(xyxy: np.ndarray) -> np.ndarray:
-    return (xyxy[:, 2] - xyxy[:, 0]) * (xyxy[:, 3] - xyxy[:, 1])
+    return (xyxy[..., 2] - xyxy[..., 0]) * (xyxy[..., 3] - xyxy[..., 1])
 
 
 def from_centres(centre: np.ndarray, extent: np.ndarray) -> np.ndarray:
@@ -37,9 +37,30 @@ def keep_in_reach(xyxy: np.ndarray, frame_size: np.ndarray) -> np.ndarray:
     return from_centres(centre, np.minimum(np.maximum(extents(xyxy), MIN_SIDE), 2 * frame_size))
 
 
+def share_inside(xyxy: np.ndarray, frame_size: np.ndarray) -> np.ndarray:
+    return areas(clip(xyxy, frame_size)) / areas(xyxy)
+
+
 def iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """The (N, M) intersection over union of every pair."""
-    low = np.maximum(first[:, None, :2], second[:, :2])
-    sides = np.maximum(np.minimum(first[:, None, 2:], second[:, 2:]) - low, 0)
+    return paired_iou(first[:, None], second)
+
+
+def paired_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    shared, union = _shared_and_union(first, second)
+    return shared / union
+
+
+def generalised_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """For every pair, IoU less the share of the box around both that neither covers."""
+    shared, union = _shared_and_union(first[:, None], second)
+    low = np.minimum(first[:, None, :2], second[:, :2])
+    hull = np.maximum((np.maximum(first[:, None, 2:], second[:, 2:]) - low).prod(-1), 1e-9)
+    return shared / union - (hull - union) / hull
+
+
+def _shared_and_union(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    low = np.maximum(first[..., :2], second[..., :2])
+    sides = np.maximum(np.minimum(first[..., 2:], second[..., 2:]) - low, 0)
     shared = sides[..., 0] * sides[..., 1]
-    return shared / np.maximum(areas(first)[:, None] + areas(second) - shared, 1e-9)
+    return shared, np.maximum(areas(first) + areas(second) - shared, 1e-9)

@@ -3,17 +3,24 @@
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import ClassVar, Literal
 
 from utt_deploy.errors import InputError
 from utt_deploy.storage import file_sha256
 
 FORMAT = "utt-deploy-bundle"
-VERSION = 1
+# Version 1 lacks the fields that have defaults below.
+VERSION, READABLE_VERSIONS = 2, (1, 2)
 MANIFEST = "manifest.json"
 WEIGHTS = "model.safetensors"
-GRAPHS = ("backbone", "target_encoder", "decoder", "target_transformer")
-# What a view shows outside the frame, in training and in tracking alike.
+TRACKING_GRAPHS = ("backbone", "target_encoder", "decoder", "target_transformer")
+# Only in a model that has its own detector.
+DETECTION_GRAPHS = ("deep_backbone", "detector", "detection_encoder")
+# In an int8 graph, the zero points of values that may be negative, and of those after a ReLU.
+SIGNED_ZERO_POINT, RELU_ZERO_POINT = "zero_point", "relu_zero_point"
 PADDING_GREY = 114
+
+Precision = Literal["fp32", "fp16", "int8"]
 
 
 @dataclass(frozen=True)
@@ -33,6 +40,9 @@ class GraphFile:
     sha256: str
     inputs: dict[str, ShapeRange]
     outputs: list[str]
+    precision: str = "fp32"
+    # Whether it has deformable attention, as a Gather of rows and a MatMul that sums them.
+    sums_rows: bool = False
 
     def to_json(self) -> dict:
         fields = asdict(self)
@@ -40,8 +50,9 @@ class GraphFile:
 
     @classmethod
     def from_json(cls, folder: Path, fields: dict) -> "GraphFile":
-        inputs = {name: ShapeRange(**shapes) for name, shapes in fields["inputs"].items()}
-        return cls(folder / Path(fields["file"]).name, fields["sha256"], inputs, fields["outputs"])
+        fields = dict(fields)
+        inputs = {name: ShapeRange(**shapes) for name, shapes in fields.pop("inputs").items()}
+        return cls(folder / Path(fields.pop("file")).name, inputs=inputs, **fields)
 
 
 @dataclass(frozen=True)
@@ -55,6 +66,11 @@ class ViewRules:
     max_side: int
     max_views: int
     max_targets: int
+    # What a view shows outside the frame, in training and in tracking alike.
+    padding_value: int = PADDING_GREY
+    # If set, detected objects share the whole frame, at this short side or at most this long one.
+    frame_sides: list[int] | None = None
+    min_side: ClassVar[int] = 32
 
     @property
     def target_size(self) -> float:
@@ -69,6 +85,7 @@ class Bundle:
     precision: str
     views: ViewRules
     graphs: dict[str, GraphFile]
+    labels: list[str]
 
     def write_manifest(self) -> None:
         manifest = {
@@ -77,6 +94,7 @@ class Bundle:
             "name": self.name,
             "precision": self.precision,
             "views": asdict(self.views),
+            "labels": self.labels,
             "graphs": {name: graph.to_json() for name, graph in self.graphs.items()},
         }
         (self.folder / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
@@ -95,14 +113,15 @@ def read_bundle(folder: Path) -> Bundle:
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
         written_as = manifest["format"], manifest["version"]
-        if written_as != (FORMAT, VERSION):
+        if written_as not in [(FORMAT, version) for version in READABLE_VERSIONS]:
             raise InputError(
                 f"{folder} has format {written_as}, but this release reads {(FORMAT, VERSION)}; "
                 "upgrade utt-deploy or export it again"
             )
-        graphs = {name: GraphFile.from_json(folder, manifest["graphs"][name]) for name in GRAPHS}
-        views = ViewRules(**manifest["views"])
-        bundle = Bundle(folder, manifest["name"], manifest["precision"], views, graphs)
+        views, labels = ViewRules(**manifest["views"]), manifest.get("labels", [])
+        names = TRACKING_GRAPHS + DETECTION_GRAPHS * bool(labels)
+        graphs = {name: GraphFile.from_json(folder, manifest["graphs"][name]) for name in names}
+        bundle = Bundle(folder, manifest["name"], manifest["precision"], views, graphs, labels)
     except InputError:
         raise
     except (ValueError, KeyError, TypeError, AttributeError) as error:

@@ -4,7 +4,7 @@ import logging
 from typing import Literal, get_args
 
 from utt_deploy.backends.base import Backend, Graph
-from utt_deploy.bundle import Bundle
+from utt_deploy.bundle import TRACKING_GRAPHS, Bundle
 from utt_deploy.errors import BackendError, InputError, needs_extra
 
 __all__ = ["Backend", "BackendName", "Device", "Graph", "load_bundle", "open_backend"]
@@ -44,7 +44,7 @@ def open_backend(name: str, device: str, threads: int | None = None) -> Backend:
 def load_bundle(
     bundle: Bundle, name: BackendName, device: Device, threads: int | None
 ) -> tuple[Backend, dict[str, Graph]]:
-    """Load a bundle on the fastest backend that works, among those that the arguments allow."""
+    """Load the tracking graphs on the fastest backend that works and that the arguments allow."""
     for value, kind in ((name, BackendName), (device, Device)):
         if value not in get_args(kind):
             raise InputError(f"expected one of {', '.join(get_args(kind))}, got {value!r}")
@@ -58,12 +58,14 @@ def load_bundle(
         backend = None
         try:
             backend = open_backend(*choice, threads)
-            graphs = backend.load_bundle(bundle)
+            graphs = backend.load_bundle(bundle, TRACKING_GRAPHS)
         except BackendError as error:
             failures.append(f"{' on '.join(choice)}: {error}")
             # A missing GPU is ordinary; one that is there and fails is worth a warning.
             is_surprise = backend is not None and choice != choices[-1]
             log.log(logging.WARNING if is_surprise else logging.DEBUG, failures[-1])
         else:
+            if (bundle.precision, backend.device) == ("fp16", "cpu"):
+                log.warning("a CPU widens fp16 to fp32 as it goes; an fp32 bundle is faster")
             return backend, graphs
     raise BackendError("; ".join(failures))

@@ -1,7 +1,7 @@
 """What tracking needs from an inference library."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any, Protocol
 
 from utt_deploy.bundle import Bundle, GraphFile
@@ -12,8 +12,7 @@ class Graph(Protocol):
         """Named tensors in, named tensors out.
 
         Outputs are NumPy arrays that the caller owns, except those named in `keep`. These stay on
-        the device: they can only be passed to graphs of the same backend, and only until this
-        graph runs again.
+        the device: they can only be passed to graphs of the same backend.
         """
 
 
@@ -25,8 +24,8 @@ class Backend(ABC):
     def load(self, graph: GraphFile) -> Graph:
         """Make one ONNX file ready to run."""
 
-    def load_bundle(self, bundle: Bundle) -> dict[str, Graph]:
-        return {name: self.load(graph) for name, graph in bundle.graphs.items()}
+    def load_bundle(self, bundle: Bundle, names: Iterable[str]) -> dict[str, Graph]:
+        return {name: self.load(bundle.graphs[name]) for name in names}
 
     def __str__(self) -> str:
         return f"{self.name} on {self.device}"

@@ -1,6 +1,7 @@
 """ONNX Runtime, on the CPU or on CUDA."""
 
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 import cv2
@@ -34,9 +35,22 @@ class OnnxRuntime(Backend):
         provider = PROVIDERS[self.device]
         # TF32 is on by default, and is not the fp32 that the bundle promises.
         settings = {"use_tf32": "0"} if self.device == "cuda" else {}
+        source: Path | bytes = graph.path
+        if self.device == "cpu" and (graph.precision == "int8" or graph.sums_rows):
+            # Imported late, since the onnx package is slow to import.
+            from utt_deploy.backends.cpu_rewrites import rewritten
+
+            source = rewritten(graph)
+        # The first is slower on a CPU than its parts; the second can crash on an fp16 graph.
+        unwanted = ["SkipLayerNormFusion"] * (self.device == "cpu")
+        unwanted += ["NchwcTransformer"] * (graph.precision == "fp16")
         try:
             session = onnxruntime.InferenceSession(
-                graph.path, options, [(provider, settings)], enable_fallback=False
+                source,
+                options,
+                [(provider, settings)],
+                enable_fallback=False,
+                disabled_optimizers=unwanted,
             )
         except Exception as error:  # Its errors share no base class.
             raise BackendError(f"cannot load {graph.path}: {first_line(error)}") from error

@@ -1,7 +1,7 @@
 """Eager PyTorch on the weights stored in a bundle: the reference for the other backends."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import torch
@@ -9,7 +9,7 @@ import torch
 from utt_deploy.backends import open_backend
 from utt_deploy.backends.base import Backend, Graph
 from utt_deploy.bundle import WEIGHTS, Bundle, GraphFile
-from utt_deploy.errors import BackendError
+from utt_deploy.errors import BackendError, InputError
 from utt_deploy.model.checkpoint import load_model
 from utt_deploy.model.graphs import NetworkPart, split_network
 
@@ -23,6 +23,7 @@ class PyTorch(Backend):
         if device == "cuda" and not torch.cuda.is_available():
             raise BackendError("PyTorch finds no CUDA device")
         self.device, self.threads = device, threads
+        self._parts: dict[str, NetworkPart] = {}
         if threads:
             torch.set_num_threads(threads)
 
@@ -30,9 +31,12 @@ class PyTorch(Backend):
         log.info("PyTorch cannot run ONNX, so the detector runs with onnxruntime on cpu")
         return open_backend("onnxruntime", "cpu", self.threads).load(graph)
 
-    def load_bundle(self, bundle: Bundle) -> dict[str, Graph]:
-        parts = split_network(load_model(bundle.folder / WEIGHTS).to(self.device))
-        return {name: EagerGraph(part, self.device) for name, part in parts.items()}
+    def load_bundle(self, bundle: Bundle, names: Iterable[str]) -> dict[str, Graph]:
+        if bundle.precision != "fp32":
+            raise InputError(f"the torch backend runs only fp32 bundles, not {bundle.precision}")
+        if not self._parts:
+            self._parts = split_network(load_model(bundle.folder / WEIGHTS).to(self.device))
+        return {name: EagerGraph(self._parts[name], self.device) for name in names}
 
 
 class EagerGraph:

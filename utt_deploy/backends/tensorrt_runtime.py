@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import platform
+import weakref
 from collections.abc import Collection
 from typing import Any
 
@@ -56,6 +57,14 @@ class TensorRT(Backend):
         return plan
 
 
+class Kept:
+    """An output on the device. Its memory is used again once nothing refers to it."""
+
+    def __init__(self, array: DeviceArray, spares: list[DeviceArray]) -> None:
+        self.array, self.shape = array, array.shape
+        weakref.finalize(self, spares.append, array)
+
+
 class Engine:
     def __init__(self, backend: TensorRT, engine: Any, graph: GraphFile) -> None:
         self.context = engine.create_execution_context()
@@ -66,25 +75,31 @@ class Engine:
             name: DeviceArray(backend.trt.nptype(engine.get_tensor_dtype(name)))
             for name in (*graph.inputs, *graph.outputs)
         }
+        self.spares: dict[str, list[DeviceArray]] = {name: [] for name in graph.outputs}
 
     def run(self, inputs: dict[str, Any], keep: Collection[str] = ()) -> dict[str, Any]:
         context, stream, require = self.context, self.backend.stream, self.backend.require
         tensors = dict(self.buffers)
         for name, value in inputs.items():
-            if isinstance(value, DeviceArray):
-                tensors[name] = value
+            if isinstance(value, Kept):
+                tensors[name] = value.array
             else:
                 stream.upload(value, tensors[name])
             require(context.set_input_shape(name, value.shape), f"give {name} shape {value.shape}")
         for name in self.outputs:
             shape = tuple(context.get_tensor_shape(name))
             require(min(shape) >= 0, f"tell the shape of {name} before running")
+            if name in keep:
+                spares = self.spares[name]
+                tensors[name] = spares.pop() if spares else DeviceArray(tensors[name].dtype)
             tensors[name].resize(shape)
         for name, tensor in tensors.items():
             require(context.set_tensor_address(name, tensor.address), f"bind {name}")
         require(context.execute_async_v3(stream.handle), "run")
         results = {
-            name: tensors[name] if name in keep else stream.download(tensors[name])
+            name: Kept(tensors[name], self.spares[name])
+            if name in keep
+            else stream.download(tensors[name])
             for name in self.outputs
         }
         stream.synchronise()

@@ -1,10 +1,13 @@
 """What all commands share: one-line errors, messages on stderr, and exit statuses."""
 
 import argparse
+import itertools
 import logging
+import math
 import signal
 import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import NoReturn
 
 from rich.console import Console
@@ -18,6 +21,28 @@ console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message} (see --help)")
+
+
+def at_least(minimum: float) -> Callable[[str], float]:
+    """An argument type for numbers of the minimum's own type."""
+
+    def number(text: str) -> float:
+        value = type(minimum)(text)
+        if not minimum <= value < math.inf:
+            raise argparse.ArgumentTypeError(f"must be {minimum:g} or more, got {text}")
+        return value
+
+    return number
+
+
+def new_run_folder(name: str) -> Path:
+    for number in itertools.count(1):
+        folder = Path("runs") / (name if number == 1 else f"{name}-{number}")
+        if not folder.exists():
+            break
+    folder.mkdir(parents=True)
+    console.print(f"writing to {folder}")
+    return folder
 
 
 class _ConsoleHandler(logging.Handler):

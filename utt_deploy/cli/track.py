@@ -11,14 +11,12 @@ from typing import NamedTuple, get_args
 
 from rich import progress
 
-from utt_deploy import InputError, Model, Tracker, open_outputs, open_source
-from utt_deploy.backends import BackendName, Device
+from utt_deploy import InputError, Tracker, open_outputs, open_source
 from utt_deploy.bundle import MANIFEST
-from utt_deploy.cli.command import Parser, console, run
-from utt_deploy.detectors.schedule import DEFAULT_DETECTOR
+from utt_deploy.cli.command import Parser, console, new_run_folder, run
+from utt_deploy.cli.tracker_options import add_tracker_options, open_model, tracker_options
 from utt_deploy.io.outputs import check_endings, check_writable
 from utt_deploy.io.sources import Source
-from utt_deploy.storage import SHIPPED_MODEL
 from utt_deploy.tracking.inputs import DEFAULT_FPS, picked_box, size_of
 from utt_deploy.tracking.tracker import Mode
 
@@ -50,19 +48,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         help="an object to follow, in pixels and frames from 0; may be repeated",
     )
     add(
-        "--detector",
-        default="auto",
-        help="a Hugging Face id or folder, a YOLOX or Ultralytics .onnx, or a det.txt "
-        f"(default: {DEFAULT_DETECTOR})",
-    )
-    add(
-        "--detect-every",
-        type=int,
-        metavar="K",
-        help="run the detector on every K-th frame (default: 10; 3 for .onnx; 1 for det.txt)",
-    )
-    add("--classes", metavar="A,B", help="track only these classes")
-    add(
         "--out",
         type=Path,
         action="append",
@@ -72,11 +57,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         "(default: a video and JSON Lines in a new folder under runs/)",
     )
     add("--stats", type=Path, metavar="FILE.json", help="write counts and timings")
-    add("--model", default=SHIPPED_MODEL, metavar="BUNDLE", help="a folder made by utt-export")
-    add("--backend", type=str.lower, choices=get_args(BackendName), default="auto")
-    add("--device", type=str.lower, choices=get_args(Device), default="auto")
-    add("--threads", type=int, help="CPU threads for the networks (default: the cores, up to 8)")
     add("--fps", type=float, default=DEFAULT_FPS, help="frame rate of a folder of images")
+    add_tracker_options(parser)
     return run(parser, _track, argv)
 
 
@@ -102,26 +84,18 @@ def _track(arguments: argparse.Namespace) -> None:
     check_writable(arguments.out + stats_file, inputs)
     if stats_file and arguments.stats.suffix.lower() != ".json":
         raise InputError(f"--stats {arguments.stats} must end in .json")
-    model = Model(
-        arguments.model,
-        backend=arguments.backend,
-        device=arguments.device,
-        threads=arguments.threads,
-    )
-    tracker = Tracker(
-        model,
-        mode=arguments.mode,
-        detector=arguments.detector,
-        detect_every=arguments.detect_every,
-        classes=arguments.classes,
-    )
+    model = open_model(arguments)
+    tracker = Tracker(model, mode=arguments.mode, **tracker_options(arguments))
     tracker.load_detector()
     console.print(f"running {model.bundle.name} with {model.backend}, {model.bundle.precision}")
     if arguments.mode == "unified" and not arguments.box:
         console.print("tracking what is detected; add --box X,Y,W,H to follow an object you pick")
     if arguments.mode == "sot" and (arguments.detector != "auto" or arguments.classes):
         console.print("sot mode detects nothing, so --detector and --classes have no effect")
-    outputs = arguments.out or _new_run(arguments.source)
+    outputs = arguments.out
+    if not outputs:
+        folder = new_run_folder(arguments.source.resolve().stem)
+        outputs = [folder / "tracks.mp4", folder / "tracks.jsonl"]
     stats = {
         **_follow(tracker, source, arguments.box, outputs),
         "wall_seconds": time.perf_counter() - started,
@@ -156,17 +130,6 @@ def _check_picks(picks: list[Pick], mode: Mode, source: Source) -> None:
     count = source.frame_count or 1 + sum(1 for _ in itertools.islice(frames, last))
     if last >= count:
         raise InputError(f"a box is on frame {last}, but the last frame is {count - 1}")
-
-
-def _new_run(source: Path) -> list[Path]:
-    name = source.resolve().stem
-    for number in itertools.count(1):
-        folder = Path("runs") / (name if number == 1 else f"{name}-{number}")
-        if not folder.exists():
-            break
-    folder.mkdir(parents=True)
-    console.print(f"writing to {folder}")
-    return [folder / "tracks.mp4", folder / "tracks.jsonl"]
 
 
 def _follow(tracker: Tracker, source: Source, picks: list[Pick], outputs: list[Path]) -> dict:

@@ -69,12 +69,21 @@ class Detections:
         return Detections(xyxy[kept], self.scores[kept], self.labels[kept])
 
 
+class Picture(Protocol):
+    """A BGR `frame` of that width and height, and what the tracker's own model detects in it."""
+
+    frame: np.ndarray
+    size: np.ndarray
+
+    def detect(self) -> tuple[np.ndarray, np.ndarray]: ...
+
+
 class Detector(Protocol):
     labels: list[str]
     default_interval: int
 
-    def detect(self, frame: np.ndarray, index: int) -> Detections | None:
-        """What is in a BGR frame, the video's `index`-th; None if that is not known."""
+    def detect(self, picture: Picture, index: int) -> Detections | None:
+        """What is in this frame, the video's `index`-th; None if that is not known."""
 
 
 def _numbers(values: ArrayLike, what: str) -> np.ndarray:

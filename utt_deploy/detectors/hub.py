@@ -9,7 +9,7 @@ import numpy as np
 
 from utt_deploy.backends import Backend
 from utt_deploy.bundle import GraphFile
-from utt_deploy.detectors.detections import MIN_SCORE, Detections
+from utt_deploy.detectors.detections import MIN_SCORE, Detections, Picture
 from utt_deploy.errors import InputError
 from utt_deploy.export.on_demand import cached_export
 
@@ -37,7 +37,8 @@ class HubDetector:
         self._shapes = self.graph_file.inputs["images"]
         self._graph = backend.load(self.graph_file)
 
-    def detect(self, frame: np.ndarray, index: int) -> Detections:
+    def detect(self, picture: Picture, index: int) -> Detections:
+        frame = picture.frame
         height, width = frame.shape[:2]
         scale = math.sqrt(math.prod(self._shapes.opt[1:3]) / (height * width))
         sides = np.round(np.array([height, width]) * scale / SIDE_MULTIPLE) * SIDE_MULTIPLE

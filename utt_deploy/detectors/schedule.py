@@ -8,18 +8,26 @@ from pathlib import Path
 import numpy as np
 
 from utt_deploy.backends import Backend
+from utt_deploy.detectors.builtin import BuiltinDetector
 from utt_deploy.detectors.coco import COCO_LABELS
-from utt_deploy.detectors.detections import UNNAMED, Detections, Detector
+from utt_deploy.detectors.detections import UNNAMED, Detections, Detector, Picture
 from utt_deploy.detectors.hub import HubDetector
 from utt_deploy.detectors.mot_file import MotFileDetector
 from utt_deploy.errors import InputError
+from utt_deploy.tracking.model import Model
 
 DEFAULT_DETECTOR = "facebook/detr-resnet-50"
 
 
 class DetectionSchedule:
     def __init__(
-        self, source: str | Path | None, interval: int | None, classes: Iterable[str] | None
+        self,
+        model: Model,
+        source: str | Path | None,
+        interval: int | None,
+        classes: Iterable[str] | None,
+        *,
+        as_authors: bool = False,
     ) -> None:
         if interval is not None and not (isinstance(interval, int | np.integer) and interval >= 1):
             raise InputError(f"the detection interval must be 1 or more frames, got {interval!r}")
@@ -28,15 +36,23 @@ class DetectionSchedule:
         self._source, self._interval = source, interval
         self._detector: Detector | None = None
         self._index = self._due_index = 0
-        if source == "auto":
-            self._check_classes(COCO_LABELS)
+        self._model, self._as_authors = model, as_authors
+        if source == "builtin" and not model.bundle.labels:
+            raise InputError(f"{model.bundle.name} has no built-in detector")
+        if source in ("auto", "builtin"):
+            self._check_classes(model.bundle.labels or COCO_LABELS)
         elif source is not None:
             _check_source(source)
 
-    def load(self, backend: Backend) -> None:
-        if self._detector is None and self._source is not None:
-            source = DEFAULT_DETECTOR if self._source == "auto" else self._source
-            detector = _open(source, backend)
+    def load(self) -> None:
+        model, source = self._model, self._source
+        if self._detector is None and source is not None:
+            detector: Detector
+            if source in ("auto", "builtin") and model.bundle.labels:
+                model.load(["detector"])
+                detector = BuiltinDetector(model.bundle.labels, by_person_score=self._as_authors)
+            else:
+                detector = _open(DEFAULT_DETECTOR if source == "auto" else source, model.backend)
             self._check_classes(detector.labels)
             self._detector = detector
 
@@ -47,14 +63,14 @@ class DetectionSchedule:
         return self._wanted(given if isinstance(given, Detections) else Detections.from_rows(given))
 
     def detections(
-        self, frame: np.ndarray, given: Detections | None, backend: Backend, *, is_urgent: bool
+        self, picture: Picture, given: Detections | None, *, is_urgent: bool
     ) -> Detections | None:
         """The next frame's objects: those `given`, the detector's if it is due, or None."""
         found = given
         if given is None:
-            self.load(backend)
+            self.load()
             if self._detector and (is_urgent or self._index >= self._due_index):
-                detected = self._detector.detect(frame, self._index)
+                detected = self._detector.detect(picture, self._index)
                 found = None if detected is None else self._wanted(detected)
         elif self._source == "auto" and self._detector is None:
             self._source = None  # The caller has a detector, so ours is never downloaded.
@@ -99,8 +115,6 @@ def _kind(source: str | Path) -> str | None:
 
 
 def _check_source(source: str | Path) -> None:
-    if source == "builtin":
-        raise InputError("this model has no built-in detector")
     is_hub_id = isinstance(source, str) and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source)
     if Path(source).exists():
         if _kind(source) is None:

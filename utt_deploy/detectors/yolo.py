@@ -11,7 +11,7 @@ from utt_deploy import boxes
 from utt_deploy.backends import Backend
 from utt_deploy.bundle import GraphFile, ShapeRange
 from utt_deploy.detectors.coco import COCO_LABELS
-from utt_deploy.detectors.detections import MAX_DETECTIONS, MIN_SCORE, Detections
+from utt_deploy.detectors.detections import MAX_DETECTIONS, MIN_SCORE, Detections, Picture
 from utt_deploy.errors import InputError, first_line
 from utt_deploy.storage import file_sha256
 
@@ -63,7 +63,8 @@ class YoloDetector:
                 "it is not a plain detection model"
             )
 
-    def detect(self, frame: np.ndarray, index: int) -> Detections:
+    def detect(self, picture: Picture, index: int) -> Detections:
+        frame = picture.frame
         height, width = frame.shape[:2]
         scale = min(self._height / height, self._width / width)
         rows, columns = max(round(height * scale), 1), max(round(width * scale), 1)

@@ -111,4 +111,4 @@ def _check(graph: GraphFile, proto: onnx.ModelProto, module: ScoredBoxes, images
     with _SameQueries([torch.from_numpy(actual[name]) for name in choices]):
         expected = module(images)
     for name, values in zip(OUTPUTS, expected, strict=True):
-        check_close(f"the detector's {name}", actual[name], values, TOLERANCE)
+        check_close(f"the detector's {name}", actual[name], values.numpy(), TOLERANCE)

@@ -13,8 +13,8 @@ from filelock import FileLock
 from utt_deploy.errors import BackendError, InputError
 from utt_deploy.storage import cache_folder, short_hash
 
-# Raise this when the same source would now export to different graphs.
-EXPORT_REVISION = 1
+# Raise one when the same source would now export to different graphs.
+EXPORT_REVISIONS = {"bundle": 2, "detector": 1}
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 def cached_export(kind: Literal["bundle", "detector"], source: str, fingerprint: object) -> Path:
     """The cached export of `source`; a different `fingerprint` gives a fresh one."""
     name = re.sub(r"[^\w.-]", "_", Path(source).name)[:60]
-    key = short_hash(source, fingerprint, EXPORT_REVISION)
+    key = short_hash(source, fingerprint, EXPORT_REVISIONS[kind])
     folder = cache_folder() / f"{kind}s" / f"{name}-{key}"
     if folder.is_dir():
         return folder

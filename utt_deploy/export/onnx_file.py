@@ -3,6 +3,7 @@
 import contextlib
 import io
 import logging
+import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 import onnx
 import torch
+from onnxscript.optimizer import optimize
 
 from utt_deploy.errors import BackendError
 
@@ -34,10 +36,13 @@ def write_onnx(
             dynamic_shapes=tuple(dynamic_axes[name] for name in example),
             opset_version=OPSET,
             dynamo=True,
+            optimize=False,
             verbose=False,
         )
-    if program is None:
-        raise BackendError("PyTorch's exporter returned no graph")
+        if program is None:
+            raise BackendError("PyTorch's exporter returned no graph")
+        # By default only small constants are folded, and a slice of a weight has to be one.
+        optimize(program.model, input_size_limit=sys.maxsize, output_size_limit=sys.maxsize)
     model = program.model_proto
     # The exporter records stack traces, which would carry this machine's paths into the bundle.
     graph = model.graph
@@ -47,13 +52,13 @@ def write_onnx(
     return model
 
 
-def check_close(name: str, actual: np.ndarray, expected: torch.Tensor, tolerance: float) -> float:
+def check_close(name: str, actual: np.ndarray, expected: np.ndarray, tolerance: float) -> float:
     """The largest difference, which must be within the tolerance."""
-    if actual.shape != tuple(expected.shape):
+    if actual.shape != expected.shape:
         raise BackendError(
-            f"export check failed: {name} has shape {actual.shape}, not {tuple(expected.shape)}"
+            f"export check failed: {name} has shape {actual.shape}, not {expected.shape}"
         )
-    difference = float(np.abs(actual - expected.numpy()).max())
+    difference = float(np.abs(actual - expected).max())
     if not difference <= tolerance:
         raise BackendError(
             f"export check failed: {name} differs from PyTorch by {difference:.3g}, "

@@ -1,7 +1,8 @@
 """Frames from a video file or a folder of images."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -35,6 +36,10 @@ class Source(ABC):
     @abstractmethod
     def __iter__(self) -> Iterator[Frame]: ...
 
+    @abstractmethod
+    def pick(self, numbers: Sequence[int]) -> list[np.ndarray]:
+        """The images with these numbers, without reading all that lie before them."""
+
 
 def open_source(path: str | Path, *, fps: float = DEFAULT_FPS) -> Source:
     """Open a video, or a folder of images; `fps` applies where the source states no rate."""
@@ -44,6 +49,13 @@ def open_source(path: str | Path, *, fps: float = DEFAULT_FPS) -> Source:
     if not path.exists():
         raise InputError(f"{path} does not exist")
     return ImageFolder(path, fps) if path.is_dir() else VideoFile(path, fps)
+
+
+def decode_image(encoded: np.ndarray, name: str | Path) -> np.ndarray:
+    image = cv2.imdecode(encoded, cv2.IMREAD_COLOR) if encoded.size else None
+    if image is None:
+        raise InputError(f"{name} is not a readable image")
+    return image
 
 
 class ImageFolder(Source):
@@ -61,10 +73,7 @@ class ImageFolder(Source):
     def __iter__(self) -> Iterator[Frame]:
         shape = None
         for number, path in enumerate(self.paths):
-            encoded = np.fromfile(path, np.uint8)
-            image = cv2.imdecode(encoded, cv2.IMREAD_COLOR) if encoded.size else None
-            if image is None:
-                raise InputError(f"{path} is not a readable image")
+            image = decode_image(np.fromfile(path, np.uint8), path)
             shape = shape or image.shape
             if image.shape != shape:
                 raise InputError(
@@ -72,6 +81,10 @@ class ImageFolder(Source):
                     f"are {shape[1]} x {shape[0]}"
                 )
             yield Frame(number, number / self.fps, image)
+
+    def pick(self, numbers: Sequence[int]) -> list[np.ndarray]:
+        _check_numbers(numbers, len(self.paths), self.paths[0].parent)
+        return [decode_image(np.fromfile(self.paths[n], np.uint8), self.paths[n]) for n in numbers]
 
 
 class VideoFile(Source):
@@ -93,8 +106,7 @@ class VideoFile(Source):
                 for decoded in self._decode(container):
                     # A stream may change its size; boxes refer to that of the first frame.
                     size = size or {"width": decoded.width, "height": decoded.height}
-                    stored = converter.reformat(decoded, format="bgr24", **size).to_ndarray()
-                    image = np.ascontiguousarray(np.rot90(stored, round(decoded.rotation / 90)))
+                    image = _upright(converter.reformat(decoded, format="bgr24", **size), decoded)
                     time = number / self.fps if decoded.pts is None else decoded.time
                     start = time if start is None else start
                     yield Frame(number, time - start, image)
@@ -104,6 +116,26 @@ class VideoFile(Source):
                 raise InputError(f"{self.path} is damaged at frame {number}: {cause}") from error
         if not number:
             raise InputError(f"{self.path} has no frames")
+
+    def pick(self, numbers: Sequence[int]) -> list[np.ndarray]:
+        _check_numbers(numbers, len(self._stamps), self.path)
+        images = []
+        with self._open() as container:
+            stream = self._stream(container)
+            for number in numbers:
+                try:
+                    container.seek(stamp := self._stamps[number], stream=stream)
+                    decoded = next(one for one in container.decode(stream) if one.pts == stamp)
+                except (av.FFmpegError, StopIteration) as error:
+                    raise InputError(f"{self.path} is damaged at frame {number}") from error
+                images.append(_upright(decoded.reformat(format="bgr24"), decoded))
+        return images
+
+    @cached_property
+    def _stamps(self) -> list[int]:
+        with self._open() as container:
+            packets = container.demux(self._stream(container))
+            return sorted(one.pts for one in packets if one.pts is not None and not one.is_discard)
 
     def _decode(self, container: av.container.InputContainer) -> Iterator[av.VideoFrame]:
         stream = self._stream(container)
@@ -132,3 +164,12 @@ class VideoFile(Source):
             if container.format.name not in TEXT_FORMATS and not is_cover_art:
                 return stream
         raise InputError(f"{self.path} is not a video: it has no video stream")
+
+
+def _upright(bgr: av.VideoFrame, decoded: av.VideoFrame) -> np.ndarray:
+    return np.ascontiguousarray(np.rot90(bgr.to_ndarray(), round(decoded.rotation / 90)))
+
+
+def _check_numbers(numbers: Sequence[int], count: int, path: Path) -> None:
+    if max(numbers, default=0) >= count:
+        raise InputError(f"{path} has {count} frames, so none has the number {max(numbers)}")

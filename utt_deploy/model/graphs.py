@@ -1,35 +1,46 @@
-"""The network cut into the graphs of a bundle. Export and the PyTorch backend both run these."""
+"""A network cut into the graphs of a bundle. Export and the PyTorch backend both run these."""
+
+import inspect
+from typing import Any, Generic, TypeVar
 
 from torch import Tensor, nn
 
+from utt_deploy.model.nano import NanoTracker
 from utt_deploy.model.network import UnifiedTracker
+from utt_deploy.model.paper import PaperTracker
+
+Network = TypeVar("Network", bound=UnifiedTracker)
 
 
-class NetworkPart(nn.Module):
+class NetworkPart(nn.Module, Generic[Network]):
     """The arguments of `forward` name a graph's inputs, and `outputs` its results."""
 
     outputs: tuple[str, ...]
 
-    def __init__(self, network: UnifiedTracker) -> None:
+    def __init__(self, network: Network) -> None:
         super().__init__()
         self.network = network
 
-
-class Backbone(NetworkPart):
-    outputs = ("features",)
-
-    def forward(self, images: Tensor) -> tuple[Tensor]:
-        return (self.network.features(images),)
+    @property
+    def inputs(self) -> list[str]:
+        return list(inspect.signature(self.forward).parameters)
 
 
-class TargetEncoder(NetworkPart):
+class TargetEncoder(NetworkPart[UnifiedTracker]):
     outputs = ("targets",)
 
     def forward(self, features: Tensor, boxes: Tensor) -> tuple[Tensor]:
         return (self.network.embed(features, boxes),)
 
 
-class Decoder(NetworkPart):
+class NanoBackbone(NetworkPart[NanoTracker]):
+    outputs = ("features",)
+
+    def forward(self, images: Tensor) -> tuple[Tensor]:
+        return (self.network.features(images),)
+
+
+class NanoDecoder(NetworkPart[NanoTracker]):
     outputs = ("decoded", "proposals")
 
     def forward(self, features: Tensor, targets: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
@@ -37,7 +48,7 @@ class Decoder(NetworkPart):
         return decoded, self.network.proposal.propose(features, decoded, boxes)
 
 
-class Transformer(NetworkPart):
+class NanoTransformer(NetworkPart[NanoTracker]):
     outputs = ("moved", "presence")
 
     def forward(self, features: Tensor, targets: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
@@ -45,11 +56,87 @@ class Transformer(NetworkPart):
         return steps[-1], self.network.presence(states[-1]).squeeze(-1).sigmoid()
 
 
+class PaperBackbone(NetworkPart[PaperTracker]):
+    outputs: tuple[str, ...] = ("features", "stride8", "stride16")
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        return self.network.features(images)
+
+
+class SwinBackbone(PaperBackbone):
+    outputs = (*PaperBackbone.outputs, "trunk")
+
+
+class PaperDecoder(NetworkPart[PaperTracker]):
+    outputs = ("decoded", "proposals")
+
+    def forward(self, features: Tensor, targets: Tensor, padding: Tensor) -> tuple[Tensor, Tensor]:
+        decoded = self.network.decode(features, targets, padding)
+        return decoded, self.network.proposal.propose(features, decoded, *padding.shape[1:])
+
+
+class PaperTransformer(NetworkPart[PaperTracker]):
+    outputs = ("moved",)
+
+    def forward(self, features: Tensor, targets: Tensor, boxes: Tensor) -> tuple[Tensor]:
+        return (self.network.transformer(features, targets, boxes)[0][-1],)
+
+
+class DeepBackbone(NetworkPart[PaperTracker]):
+    outputs = ("stride32",)
+
+    def forward(self, stride16: Tensor) -> tuple[Tensor]:
+        return (self.network.backbone.deep(stride16),)
+
+
+class DeepSwin(NetworkPart[PaperTracker]):
+    outputs = ("stride32",)
+
+    def forward(self, trunk: Tensor) -> tuple[Tensor]:
+        return (self.network.backbone.deep(trunk),)
+
+
+class Detector(NetworkPart[PaperTracker]):
+    outputs = ("logits", "detected")
+
+    def forward(self, stride8: Tensor, stride16: Tensor, stride32: Tensor) -> tuple[Tensor, Tensor]:
+        head = self.network.detector
+        *_, (queries, boxes) = head([stride8, stride16, stride32])
+        return head.class_head[-1](queries), boxes
+
+
+class DetectionEncoder(NetworkPart[PaperTracker]):
+    outputs = ("targets",)
+
+    def forward(
+        self, stride8: Tensor, stride16: Tensor, stride32: Tensor, boxes: Tensor
+    ) -> tuple[Tensor]:
+        return (self.network.embed_detections([stride8, stride16, stride32], boxes),)
+
+
+# Each part follows those that it takes input from.
+NANO_PARTS = {
+    "backbone": NanoBackbone,
+    "target_encoder": TargetEncoder,
+    "decoder": NanoDecoder,
+    "target_transformer": NanoTransformer,
+}
+PAPER_PARTS = {
+    "backbone": PaperBackbone,
+    "target_encoder": TargetEncoder,
+    "decoder": PaperDecoder,
+    "target_transformer": PaperTransformer,
+    "deep_backbone": DeepBackbone,
+    "detector": Detector,
+    "detection_encoder": DetectionEncoder,
+}
+PARTS: dict[str, dict[str, Any]] = {
+    "mobilenet": NANO_PARTS,
+    "resnet50": PAPER_PARTS,
+    "swin": PAPER_PARTS | {"backbone": SwinBackbone, "deep_backbone": DeepSwin},
+}
+
+
 def split_network(network: UnifiedTracker) -> dict[str, NetworkPart]:
-    parts = {
-        "backbone": Backbone,
-        "target_encoder": TargetEncoder,
-        "decoder": Decoder,
-        "target_transformer": Transformer,
-    }
+    parts = PARTS[network.config.backbone]
     return {name: part(network).eval() for name, part in parts.items()}

@@ -1,8 +1,12 @@
 """Building blocks that several parts of the network share."""
 
+from typing import Any, cast
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+
+QUERY, KEY, VALUE = range(3)
 
 
 def conv_norm(
@@ -17,6 +21,13 @@ def conv_norm(
 ) -> nn.Sequential:
     conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=bias)
     return nn.Sequential(conv, nn.BatchNorm2d(outputs), nn.ReLU(True) if relu else nn.Identity())
+
+
+def folded_norm(layer: nn.Module) -> tuple[Tensor, Tensor]:
+    """The kernel and bias of one convolution that equals a `conv_norm` with fixed statistics."""
+    conv, norm = (cast(Any, layer.get_submodule(index)) for index in "01")
+    gain = norm.weight * (norm.running_var + norm.eps).rsqrt()
+    return conv.weight * gain.view(-1, 1, 1, 1), norm.bias + gain * (conv.bias - norm.running_mean)
 
 
 def feed_forward(width: int, hidden: int) -> nn.Sequential:
@@ -36,12 +47,22 @@ class Attention(nn.Module):
         nn.init.zeros_(self.out_proj.weight)
         nn.init.zeros_(self.out_proj.bias)
 
-    def forward(self, tokens: Tensor, logit_bias: Tensor | None = None) -> Tensor:
-        """Self-attention within each row of (B, L, C) tokens."""
-        packed = F.linear(tokens, self.in_proj_weight, self.in_proj_bias)
+    def forward(
+        self, tokens: Tensor, logit_bias: Tensor | None = None, values: Tensor | None = None
+    ) -> Tensor:
+        """Self-attention within each row of (B, L, C) tokens, which are the default `values`."""
+        if values is None:
+            packed = F.linear(tokens, self.in_proj_weight, self.in_proj_bias)
+        else:
+            roles = (tokens, QUERY), (tokens, KEY), (values, VALUE)
+            packed = torch.cat([self._project(*role) for role in roles], -1)
         query, key, value = packed.unflatten(-1, (-1, self.head_width)).transpose(1, 2).chunk(3, 1)
         weights = self._softmax(query @ key.transpose(-1, -2), logit_bias)
         return self.out_proj((weights @ value).transpose(1, 2).flatten(2))
+
+    def alone(self, tokens: Tensor) -> Tensor:
+        """Self-attention in rows of one token, where the only weight is 1."""
+        return self.out_proj(self._project(tokens, VALUE))
 
     def over_map(
         self, tokens: Tensor, keys: Tensor, values: Tensor, logit_bias: Tensor | None = None
@@ -51,39 +72,23 @@ class Attention(nn.Module):
         The key and value projections are applied on the tokens' side, where there is less to
         project. The key bias shifts a whole row of logits, so the softmax drops it.
         """
-        query_weight, key_weight, value_weight = self.in_proj_weight.chunk(3)
-        query_bias, _, value_bias = self.in_proj_bias.chunk(3)
+        (key_weight, _), (value_weight, value_bias) = self._weights(KEY), self._weights(VALUE)
         by_head = (self.heads, self.head_width)
-        query = F.linear(tokens, query_weight, query_bias).unflatten(-1, by_head).transpose(1, 2)
+        query = self._project(tokens, QUERY).unflatten(-1, by_head).transpose(1, 2)
         query = (query @ key_weight.unflatten(0, by_head)).flatten(1, 2)
         mixed = self._softmax(query @ keys.transpose(1, 2), logit_bias) @ values
         mixed = mixed.unflatten(1, (self.heads, -1))
         mixed = mixed @ value_weight.unflatten(0, by_head).transpose(1, 2)
         return self.out_proj(mixed.transpose(1, 2).flatten(2) + value_bias)
 
+    def _project(self, tokens: Tensor, role: int) -> Tensor:
+        return F.linear(tokens, *self._weights(role))
+
+    def _weights(self, role: int) -> tuple[Tensor, Tensor]:
+        width = self.out_proj.in_features
+        rows = slice(role * width, (role + 1) * width)
+        return self.in_proj_weight[rows], self.in_proj_bias[rows]
+
     def _softmax(self, products: Tensor, logit_bias: Tensor | None) -> Tensor:
         logits = products * self.head_width**-0.5
         return (logits if logit_bias is None else logits + logit_bias).softmax(-1)
-
-
-class TokenCorrelation(nn.Module):
-    """Correlation attention for a target of several tokens.
-
-    Each cell is described by its cosine with every token, by the paper's (f . S) S for the whole
-    target, and by itself.
-    """
-
-    def __init__(self, width: int, tokens: int, outputs: int) -> None:
-        super().__init__()
-        self.width = width
-        self.from_cosines = nn.Linear(tokens, outputs)
-        self.from_cells = nn.Linear(width, 2 * outputs, bias=False)
-
-    def forward(self, summary: Tensor, tokens: Tensor, cells: Tensor) -> Tensor:
-        """(..., C) summary, (..., T, C) tokens and (..., cells, C) give (..., cells, outputs)."""
-        cells = F.layer_norm(cells, (self.width,))
-        # Normalised vectors have length sqrt(C); the 4 lifts cosines to the scale of the cells.
-        probes = torch.cat([tokens, summary.unsqueeze(-2)], -2) * (4 / self.width)
-        cosines, gate = (cells @ probes.transpose(-1, -2)).split(tokens.shape[-2], -1)
-        gated, plain = self.from_cells(cells).chunk(2, -1)
-        return self.from_cosines(cosines) + gate * gated + plain

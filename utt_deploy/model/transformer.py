@@ -1,12 +1,13 @@
 """The target transformer: moves each box onto its target, at a cost that grows only with N."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 
 from utt_deploy.model.config import ModelConfig
-from utt_deploy.model.layers import Attention, TokenCorrelation, feed_forward
+from utt_deploy.model.layers import Attention, feed_forward
 from utt_deploy.model.pooling import pool_boxes
 
 MAX_LOG_GROWTH = math.log(62.5)
@@ -22,30 +23,26 @@ def apply_deltas(xyxy: Tensor, deltas: Tensor) -> Tensor:
     return torch.cat([centre - half, centre + half], -1)
 
 
-class GridCorrelation(nn.Module):
-    """Correlates pooled cells with a target's tokens and condenses the grid to one vector."""
+class Correlation(nn.Module):
+    """Compares a target with its pooled cells, and passes `outputs` values through `linear`.
 
-    def __init__(self, config: ModelConfig, hidden: int = 32, condensed: int = 48) -> None:
+    It is called with the (V, N, C) state, (V, N, T, C) tokens, (V, N, cells, C) cells and `linear`.
+    """
+
+    def __init__(self, outputs: int, hidden: int) -> None:
         super().__init__()
-        self.grid = config.pool_grid
-        self.correlation = TokenCorrelation(config.width, config.tokens, hidden)
-        self.condense = nn.Conv2d(hidden, condensed, 3, stride=2, padding=1)
-        self.outputs = condensed * math.ceil(self.grid / 2) ** 2
-
-    def forward(self, summary: Tensor, tokens: Tensor, cells: Tensor) -> Tensor:
-        matched = self.correlation(summary, tokens, cells).relu()
-        maps = matched.flatten(0, 1).unflatten(1, (self.grid, self.grid)).permute(0, 3, 1, 2)
-        return self.condense(maps).relu().flatten(1).unflatten(0, summary.shape[:2])
+        self.outputs, self.hidden = outputs, hidden
 
 
 class Iteration(nn.Module):
-    def __init__(self, config: ModelConfig) -> None:
+    def __init__(self, config: ModelConfig, correlation: Correlation) -> None:
         super().__init__()
         width = config.width
         self.self_attn = Attention(width, config.heads)
-        self.correlation = GridCorrelation(config)
+        self.correlation = correlation
         self.interact = nn.Sequential(
-            *_normed_linear(self.correlation.outputs, width), *_normed_linear(width, width)
+            *_normed_linear(correlation.outputs, correlation.hidden),
+            *_normed_linear(correlation.hidden, width),
         )
         self.ffn = feed_forward(width, config.ffn_width)
         self.norm1, self.norm2, self.norm3 = (nn.LayerNorm(width) for _ in range(3))
@@ -60,16 +57,22 @@ class Iteration(nn.Module):
         self, state: Tensor, tokens: Tensor, cells: Tensor, logit_bias: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         state = self.norm1(state + self.self_attn(state, logit_bias))
-        state = self.norm2(state + self.interact(self.correlation(state, tokens, cells)))
+        first, *rest = self.interact
+        matched = self.correlation(state, tokens, cells, first)
+        for layer in rest:
+            matched = layer(matched)
+        state = self.norm2(state + matched)
         state = self.norm3(state + self.ffn(state))
         return state, self.deltas(self.box_head(state))
 
 
 class TargetTransformer(nn.Module):
-    def __init__(self, config: ModelConfig) -> None:
+    def __init__(self, config: ModelConfig, correlation: Callable[..., Correlation]) -> None:
         super().__init__()
         self.config = config
-        self.iterations = nn.ModuleList(Iteration(config) for _ in range(config.iterations))
+        self.iterations = nn.ModuleList(
+            Iteration(config, correlation(config)) for _ in range(config.iterations)
+        )
 
     def forward(
         self, features: Tensor, targets: Tensor, xyxy: Tensor, logit_bias: Tensor | None = None

@@ -13,6 +13,7 @@ from utt_deploy import boxes
 from utt_deploy.detectors.detections import UNNAMED, Detections
 from utt_deploy.tracking.association import match
 from utt_deploy.tracking.model import Model
+from utt_deploy.tracking.sight import Sight
 from utt_deploy.tracking.table import Table, track_table
 
 TENTATIVE, ACTIVE, LOST = range(3)
@@ -51,7 +52,12 @@ class DetectedTracks:
         )
         self._has_detected = False
 
-    def follow(self, frame: np.ndarray, frame_size: np.ndarray, now: float) -> None:
+    def update(self, sight: Sight, found: Detections | None, picked: Table, now: float) -> None:
+        self._follow(sight, now)
+        if found is not None:
+            self._absorb(sight, found.inside(sight.size), picked, now)
+
+    def _follow(self, sight: Sight, now: float) -> None:
         """Move every track onto this frame."""
         table = self.table
         if not len(table):
@@ -59,19 +65,19 @@ class DetectedTracks:
         table.drop(~self.active() & (now - table["seen_at"] > MAX_LOST_SECONDS))
         table["xyxy"] += np.tile(table["velocity"], 2)
         # Only a detection can bring a stale track back, so the model need not look for it.
-        held = self._refine(frame, np.flatnonzero(~self._is_stale(now)))
+        held = self._refine(sight, np.flatnonzero(~self._is_stale(now)))
         table["state"][self.active()] = LOST
         table["frames_unseen"] += 1
         self._mark_seen(held, now)
-        inside = boxes.areas(boxes.clip(table["xyxy"], frame_size)) / boxes.areas(table["xyxy"])
+        inside = boxes.areas(boxes.clip(table["xyxy"], sight.size)) / boxes.areas(table["xyxy"])
         table.drop(inside < MIN_SHARE_IN_FRAME)
-        table["xyxy"] = boxes.keep_in_reach(table["xyxy"], frame_size)
+        table["xyxy"] = boxes.keep_in_reach(table["xyxy"], sight.size)
         # When two tracks end up on one object, the less sure one has lost its own.
         active = np.flatnonzero(self.active())
         active = active[np.lexsort((-table["score"][active], table["misses"][active]))]
         table["state"][active[_repeats_earlier(table["xyxy"][active])]] = LOST
 
-    def absorb(self, frame: np.ndarray, found: Detections, picked: Table, now: float) -> None:
+    def _absorb(self, sight: Sight, found: Detections, picked: Table, now: float) -> None:
         """Correct the tracks with a frame's detections, and start tracks for the new ones.
 
         The user's `picked` targets compete for the detections, so that none is tracked twice.
@@ -98,10 +104,10 @@ class DetectedTracks:
         is_new = (found.scores >= BIRTH_SCORE) & ~(overlap[rows] > SAME_OBJECT_IOU).any(0)
         is_new[columns] = False
         table["misses"] += 1
-        self._correct(frame, rows[is_ours], found[columns[is_ours]], now)
+        self._correct(sight, rows[is_ours], found[columns[is_ours]], now)
         table.drop((table["state"] == TENTATIVE) & (table["misses"] > 0))
         table["state"][self._is_stale(now)] = LOST
-        self._start(frame, found[is_new], now)
+        self._start(sight, found[is_new], now)
         self._has_detected = True
 
     def clear(self) -> None:
@@ -111,18 +117,11 @@ class DetectedTracks:
     def active(self) -> np.ndarray:
         return self.table["state"] == ACTIVE
 
-    def reportable(self, picked_xyxy: np.ndarray) -> np.ndarray:
-        """Which tracks are active, and not on an object that a user's target is on."""
-        active = self.active()
-        if len(picked_xyxy) and active.any():
-            active &= boxes.iou(self.table["xyxy"], picked_xyxy).max(1) < SAME_OBJECT_IOU
-        return active
-
-    def _refine(self, frame: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    def _refine(self, sight: Sight, rows: np.ndarray) -> np.ndarray:
         """Let the model move these tracks from their predicted boxes; returns those it sees."""
         table = self.table
         expected = table["xyxy"][rows]
-        seen = self.model.locate(frame, expected, table["template"][rows], search=False)
+        seen = sight.locate(expected, table["template"][rows], search=False)
         needed = np.where(table["state"][rows] == LOST, REVIVE_PRESENCE, KEEP_PRESENCE)
         held = seen.presence >= np.where(table["misses"][rows] > 0, MISSED_PRESENCE, needed)
         trust = (seen.presence * held)[:, None]
@@ -131,10 +130,11 @@ class DetectedTracks:
         extent = extent * (boxes.extents(seen.xyxy) / extent) ** (SIZE_RATE * trust)
         table["xyxy"][rows] = boxes.from_centres(centre + surprise, extent)
         table["velocity"][rows] += VELOCITY_RATE * surprise
-        table["score"][rows] = seen.presence
+        if self.model.has_presence:
+            table["score"][rows] = seen.presence
         return rows[held]
 
-    def _correct(self, frame: np.ndarray, rows: np.ndarray, found: Detections, now: float) -> None:
+    def _correct(self, sight: Sight, rows: np.ndarray, found: Detections, now: float) -> None:
         table = self.table
         rate = DETECTION_RATE * np.minimum(found.scores / STRONG_SCORE, 1)
         # Where the model has not kept up, the detection alone gives place and speed.
@@ -144,10 +144,14 @@ class DetectedTracks:
         gain = CATCH_UP_RATE * (unseen > 0) / np.maximum(unseen, 1)
         table["velocity"][rows] += gain[:, None] * surprise
         table["xyxy"][rows] += rate[:, None] * (found.xyxy - table["xyxy"][rows])
-        looks = self.model.embed(frame, table["xyxy"][rows], for_search=False)
+        looks = sight.embed(table["xyxy"][rows], for_search=False)
         novelty = np.clip((now - table["detected_at"][rows]) / INDEPENDENT_SECONDS, 0.1, 1)
         change = looks - table["template"][rows]
-        table["template"][rows] += TEMPLATE_RATE * novelty[:, None, None] * change
+        # Only a model with a presence score was trained on mixed templates.
+        is_mixed = self.model.has_presence
+        table["template"][rows] += (
+            TEMPLATE_RATE * novelty[:, None, None] * change if is_mixed else change
+        )
         surplus = np.maximum(found.scores - DOUBTFUL_SCORE, 0)
         table["evidence"][rows] = np.maximum(table["evidence"][rows] + novelty * surplus, surplus)
         # A running majority vote: one odd label does not rename a track.
@@ -155,11 +159,11 @@ class DetectedTracks:
         votes = table["label_votes"][rows] + np.where(agrees, found.scores, -found.scores)
         table["label"][rows] = np.where(votes < 0, found.labels, table["label"][rows])
         table["label_votes"][rows] = np.minimum(np.abs(votes), MAX_LABEL_VOTES)
-        table["score"][rows] = np.maximum(table["score"][rows], found.scores)
+        table["score"][rows] = np.maximum(table["score"][rows] * is_mixed, found.scores)
         table["misses"][rows], table["detected_at"][rows] = 0, now
         self._mark_seen(rows, now)
 
-    def _start(self, frame: np.ndarray, found: Detections, now: float) -> None:
+    def _start(self, sight: Sight, found: Detections, now: float) -> None:
         found = found[np.argsort(-found.scores, kind="stable")]
         # Detectors sometimes give one object two boxes, or two classes.
         found = found[~_repeats_earlier(found.xyxy)][: self.capacity - len(self.table)]
@@ -172,7 +176,7 @@ class DetectedTracks:
             evidence=found.scores - DOUBTFUL_SCORE,
             label=found.labels,
             label_votes=found.scores,
-            template=self.model.embed(frame, found.xyxy, for_search=False),
+            template=sight.embed(found.xyxy, for_search=False),
             detected_at=now,
             seen_at=now,
         )
@@ -185,6 +189,8 @@ class DetectedTracks:
         self.table["seen_at"][rows], self.table["frames_unseen"][rows] = now, 0
 
     def _is_stale(self, now: float) -> np.ndarray:
+        if not self.model.has_presence:  # Then only the detector can vouch for a track.
+            return self.table["misses"] > 0
         unconfirmed = now - self.table["detected_at"] > MAX_UNCONFIRMED_SECONDS
         return unconfirmed & (self.table["misses"] >= MAX_MISSES)
 

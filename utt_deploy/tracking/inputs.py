@@ -27,8 +27,13 @@ def size_of(frame: np.ndarray) -> np.ndarray:
     return np.array([width, height], float)
 
 
-def picked_box(frame: np.ndarray, xyxy: BoxLike | None, xywh: BoxLike | None) -> np.ndarray:
-    """The (1, 4) part of a user's box that lies in the frame."""
+def picked_box(
+    frame: np.ndarray, xyxy: BoxLike | None, xywh: BoxLike | None, *, clip: bool = True
+) -> np.ndarray:
+    """The (1, 4) part of a user's box that lies in the frame.
+
+    Without `clip`, the box may reach past an edge by as much as the frame's own size.
+    """
     if (xyxy is None) == (xywh is None):
         raise InputError("give the box as either xyxy= or xywh=")
     given = xywh if xyxy is None else xyxy
@@ -41,7 +46,8 @@ def picked_box(frame: np.ndarray, xyxy: BoxLike | None, xywh: BoxLike | None) ->
     if not np.isfinite(box).all() or boxes.extents(box).min() < boxes.MIN_SIDE:
         raise InputError(f"box {shown} must be at least {boxes.MIN_SIDE:g} pixels wide and high")
     frame_size = size_of(frame)
-    box = boxes.clip(box, frame_size)
-    if boxes.extents(box).min() < boxes.MIN_SIDE:
+    inside = boxes.clip(box, frame_size)
+    if boxes.extents(inside).min() < boxes.MIN_SIDE:
         raise InputError(f"box {shown} is outside the {frame_size[0]:g} x {frame_size[1]:g} frame")
-    return box
+    reach = np.tile(frame_size, 2)
+    return inside if clip else np.clip(box, -reach, 2 * reach)

@@ -1,10 +1,11 @@
 """The tracker: one stream's user targets and detected tracks, under one set of IDs."""
 
 import itertools
+import logging
 import math
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Literal, cast, get_args
 
 import numpy as np
 
@@ -18,12 +19,18 @@ from utt_deploy.tracking.cuts import CutDetector
 from utt_deploy.tracking.detected_tracks import SAME_OBJECT_IOU, DetectedTracks
 from utt_deploy.tracking.inputs import DEFAULT_FPS, BoxLike, picked_box, size_of
 from utt_deploy.tracking.model import Model
+from utt_deploy.tracking.paper_targets import PaperTargets
+from utt_deploy.tracking.paper_tracks import PaperTracks
+from utt_deploy.tracking.sight import Sight
 from utt_deploy.tracking.tracks import Tracks
 from utt_deploy.tracking.user_targets import UserTargets
 
 Mode = Literal["sot", "mot", "unified"]
+Policy = Literal["default", "paper"]
 
 MAX_TARGETS = 2000
+
+log = logging.getLogger(__name__)
 
 
 class Tracker:
@@ -34,11 +41,12 @@ class Tracker:
         mode: "sot" follows the targets that you add, "mot" all that is detected, "unified" both.
             The next three arguments have no effect in "sot" mode.
         detector: a Hugging Face model id or folder, a YOLOX or Ultralytics ONNX file, or a
-            MOTChallenge det.txt. "auto" is DETR, unless you pass detections to `update` from the
-            first frame on; None never detects.
+            MOTChallenge det.txt. "builtin" is the model's own. "auto" is that or else DETR, unless
+            you pass detections to `update` from the first frame on; None never detects.
         detect_every: frames from one run of the detector to the next. A larger number is faster,
             and slower to notice a new object. The default depends on the kind of detector.
         classes: names of the classes to track, in any letter case. The default is all.
+        policy: "paper" crops and associates as the paper's authors do, to reproduce their results.
         backend, device: see `Model`.
     """
 
@@ -50,30 +58,47 @@ class Tracker:
         detector: str | Path | None = "auto",
         detect_every: int | None = None,
         classes: Iterable[str] | None = None,
+        policy: Policy = "default",
         backend: BackendName = "auto",
         device: Device = "auto",
     ) -> None:
-        if mode not in get_args(Mode):
-            raise InputError(f"mode must be one of {', '.join(get_args(Mode))}, got {mode!r}")
+        for name, value, kind in (("mode", mode, Mode), ("policy", policy, Policy)):
+            if value not in get_args(kind):
+                raise InputError(
+                    f"{name} must be one of {', '.join(get_args(kind))}, got {value!r}"
+                )
         if isinstance(model, Model) and (backend, device) != ("auto", "auto"):
             raise InputError("a Model already has its backend and device")
-        self.mode = mode
-        self._schedule = DetectionSchedule(
-            None if mode == "sot" else detector, detect_every, classes
-        )
         if not isinstance(model, Model):
             model = Model(model, backend=backend, device=device)
-        self.model = model
+        self.model, self.mode, self._is_paper = model, mode, policy == "paper"
+        if mode == "sot":
+            detector = None
+        else:
+            model.load(["deep_backbone", "detection_encoder"])
+        self._schedule = DetectionSchedule(
+            model, detector, detect_every, classes, as_authors=self._is_paper
+        )
         self._new_ids = itertools.count(1)
-        self._picked = UserTargets(model)
-        self._detected = DetectedTracks(model, self._new_ids, MAX_TARGETS)
+        self._picked = (PaperTargets if self._is_paper else UserTargets)(model)
+        self._detected = (
+            PaperTracks(model, self._new_ids)
+            if self._is_paper
+            else DetectedTracks(model, self._new_ids, MAX_TARGETS)
+        )
+        if not model.has_presence and not self._is_paper:
+            log.warning(
+                "%s has no presence score: a picked target is always reported visible with score "
+                "1, and a detected one until the detector misses it",
+                model.bundle.name,
+            )
         self._frame_size: np.ndarray | None = None
         self._cuts = CutDetector()
         self._now: float | None = None
 
     def load_detector(self) -> None:
         """Download, export and load the detector now, which the first `update` otherwise does."""
-        self._schedule.load(self.model.backend)
+        self._schedule.load()
 
     def add_target(
         self,
@@ -87,7 +112,7 @@ class Tracker:
 
         An object that is already tracked as a detection keeps its ID and label.
         """
-        box, table = picked_box(frame, xyxy, xywh), self._detected.table
+        box, table = picked_box(frame, xyxy, xywh, clip=not self._is_paper), self._detected.table
         overlap = boxes.iou(box, table["xyxy"])[0] * self._detected.active()
         is_tracked = overlap.max(initial=0) >= SAME_OBJECT_IOU
         return self._pick(
@@ -103,7 +128,7 @@ class Tracker:
         xywh: BoxLike | None = None,
     ) -> None:
         """Restart a track from a box of this frame. A detected track becomes a user's target."""
-        self._pick(target_id, frame, picked_box(frame, xyxy, xywh), None)
+        self._pick(target_id, frame, picked_box(frame, xyxy, xywh, clip=not self._is_paper), None)
 
     def remove_target(self, target_id: int) -> None:
         """Stop following a track. If the detector finds the object again, it gets a new ID."""
@@ -133,21 +158,17 @@ class Tracker:
             time_seconds = 0.0 if self._now is None else self._now + 1 / DEFAULT_FPS
         elif not math.isfinite(time_seconds):
             raise InputError(f"time_seconds must be a finite number, got {time_seconds}")
-        # OpenCV would copy a strided frame once for every view.
-        frame = np.ascontiguousarray(frame)
+        sight = Sight(self.model, frame)
         given = self._schedule.accept(detections)
-        is_cut = self._cuts.is_cut(frame)
-        found = self._schedule.detections(frame, given, self.model.backend, is_urgent=is_cut)
+        is_cut = not self._is_paper and self._cuts.is_cut(sight.frame)
+        found = self._schedule.detections(sight, given, is_urgent=is_cut)
         if is_cut:
-            self._picked.doubt()
-            self._detected.clear()
+            cast(UserTargets, self._picked).doubt()
+            cast(DetectedTracks, self._detected).clear()
         self._frame_size, self._now = frame_size, time_seconds
 
-        self._picked.follow(frame, frame_size)
-        self._detected.follow(frame, frame_size, time_seconds)
-        if found is not None:
-            found = found.inside(frame_size)
-            self._detected.absorb(frame, found, self._picked.table, time_seconds)
+        self._picked.follow(sight, time_seconds)
+        self._detected.update(sight, found, self._picked.table, time_seconds)
         return self._report(frame_size)
 
     def _pick(
@@ -164,7 +185,7 @@ class Tracker:
             raise InputError(f"a tracker follows at most {MAX_TARGETS} user targets")
         else:
             target_id = next(self._new_ids)
-        self._picked.put(target_id, frame, box, label or UNNAMED)
+        self._picked.put(target_id, Sight(self.model, frame), box, label or UNNAMED)
         self._frame_size = frame_size
         return target_id
 
@@ -185,7 +206,10 @@ class Tracker:
 
     def _report(self, frame_size: np.ndarray) -> Tracks:
         picked, detected = self._picked.table, self._detected.table
-        shown = self._detected.reportable(picked["xyxy"][picked["visible"]])
+        shown = self._detected.active()
+        if picked["visible"].any() and shown.any():
+            overlaps = boxes.iou(detected["xyxy"], picked["xyxy"][picked["visible"]])
+            shown &= overlaps.max(1) < SAME_OBJECT_IOU
         ids, xyxy, scores, labels = (
             np.concatenate([picked[name], detected[name][shown]])
             for name in ("id", "xyxy", "score", "label")
@@ -195,7 +219,9 @@ class Tracker:
         visible = np.concatenate([picked["visible"], shown[shown]])
         return Tracks(
             ids=ids[order],
-            xyxy=boxes.clip(xyxy[order], frame_size).astype(np.float32),
+            xyxy=(xyxy if self._is_paper else boxes.clip(xyxy, frame_size))[order].astype(
+                np.float32
+            ),
             scores=scores[order].astype(np.float32),
             labels=labels[order].astype(str),
             sources=np.where(is_user, "user", "detector"),

@@ -11,7 +11,7 @@ class Tracks:
 
     Attributes:
         ids: (N,) int64, from 1.
-        xyxy: (N, 4) float32 pixels, inside the frame.
+        xyxy: (N, 4) float32 pixels, inside the frame except under the paper's policy.
         scores: (N,) float32 in 0..1, how sure the tracker is that the box is on its object.
         labels: (N,) str.
         sources: (N,) str, "user" or "detector".

@@ -1,6 +1,7 @@
 """Views: regions of a frame, resampled so that their targets have the size a model sees best."""
 
 import math
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,15 +10,58 @@ import cv2
 import numpy as np
 
 from utt_deploy import boxes
-from utt_deploy.bundle import PADDING_GREY, ViewRules
+from utt_deploy.bundle import ViewRules
 
 
-@dataclass(frozen=True)
-class ViewBatch:
-    """V views of one size, with N targets in each.
+class Views(ABC):
+    """V views of one size. `members` holds the (V, N) indices of the targets in each."""
+
+    members: np.ndarray
+
+    @abstractmethod
+    def render(self, frame: np.ndarray) -> np.ndarray:
+        """The (V, H, W, 3) RGB views of a BGR frame."""
+
+    @abstractmethod
+    def padding(self, frame_size: np.ndarray) -> np.ndarray:
+        """(V, H, W) uint8, 1 where a view is outside the frame."""
+
+    @abstractmethod
+    def to_view(self, xyxy: np.ndarray) -> np.ndarray:
+        """The members' (V, N, 4) boxes in view pixels, from all targets' boxes in the frame."""
+
+    @abstractmethod
+    def to_frame(self, xyxy: np.ndarray) -> np.ndarray: ...
+
+
+class WholeFrame(Views):
+    def __init__(self, frame_size: np.ndarray, rules: ViewRules, members: np.ndarray) -> None:
+        short, long = sorted(map(int, frame_size))
+        wanted, longest = rules.frame_sides or (short, long)
+        if wanted * long > longest * short:
+            wanted = round(longest * short / long)
+        sides = [wanted * int(side) // short for side in frame_size]
+        self.size = np.clip(sides, rules.min_side, rules.max_side).tolist()
+        self.members, self.scale = members, np.tile(self.size / frame_size, 2)
+
+    def render(self, frame: np.ndarray) -> np.ndarray:
+        return cv2.cvtColor(cv2.resize(frame, self.size), cv2.COLOR_BGR2RGB)[None]
+
+    def padding(self, frame_size: np.ndarray) -> np.ndarray:
+        return np.zeros((1, *self.size[::-1]), np.uint8)
+
+    def to_view(self, xyxy: np.ndarray) -> np.ndarray:
+        return (xyxy[self.members] * self.scale).astype(np.float32)
+
+    def to_frame(self, xyxy: np.ndarray) -> np.ndarray:
+        return xyxy / self.scale
+
+
+@dataclass
+class ViewBatch(Views):
+    """Regions of the frame, which cost the same whatever its size.
 
     Attributes:
-        members: (V, N) indices of the targets.
         origins: (V, 2) frame position of each view's top left corner.
         scales: (V,) view pixels per frame pixel.
     """
@@ -27,9 +71,9 @@ class ViewBatch:
     scales: np.ndarray
     width: int
     height: int
+    padding_value: int
 
     def render(self, frame: np.ndarray) -> np.ndarray:
-        """(V, height, width, 3) RGB views of a BGR frame, at a cost that ignores its size."""
         images = np.empty((len(self.scales), self.height, self.width, 3), np.uint8)
         placements = zip(images, self.origins.tolist(), self.scales.tolist(), strict=True)
         for image, (left, top), scale in placements:
@@ -42,13 +86,20 @@ class ViewBatch:
                 (self.width, self.height),
                 image,
                 flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
-                borderValue=(PADDING_GREY,) * 3,
+                borderValue=(self.padding_value,) * 3,
             )
             cv2.cvtColor(image, cv2.COLOR_BGR2RGB, image)
         return images
 
+    def padding(self, frame_size: np.ndarray) -> np.ndarray:
+        def outside(axis: int, length: int) -> np.ndarray:
+            places = self.origins[:, axis, None] + (np.arange(length) + 0.5) / self.scales[:, None]
+            return (places < 0) | (places > frame_size[axis])
+
+        across, down = outside(0, self.width), outside(1, self.height)
+        return (across[:, None] | down[..., None]).astype(np.uint8)
+
     def to_view(self, xyxy: np.ndarray) -> np.ndarray:
-        """The members' (V, N, 4) boxes in view pixels, from all targets' boxes in the frame."""
         corners = xyxy[self.members].reshape(len(self.scales), -1, 2) - self.origins[:, None]
         corners *= self.scales[:, None, None]
         return corners.reshape(len(self.scales), -1, 4).astype(np.float32)
@@ -110,7 +161,9 @@ def _shared_view(
     low, high = points.min(0), points.max(0)
     width, height = _round_sides((high - low) * scale + margin, rules)
     origin = (low + high - np.array([width, height]) / scale) / 2
-    return ViewBatch(members[None], origin[None], np.array([scale]), width, height)
+    return ViewBatch(
+        members[None], origin[None], np.array([scale]), width, height, rules.padding_value
+    )
 
 
 def _crops(
@@ -121,9 +174,9 @@ def _crops(
         chosen = xyxy[members]
         scales = rules.target_size / np.sqrt(boxes.areas(chosen))
         origins = boxes.centres(chosen) - np.array([width / 2, height / 2]) / scales[:, None]
-        yield ViewBatch(members[:, None], origins, scales, width, height)
+        yield ViewBatch(members[:, None], origins, scales, width, height, rules.padding_value)
 
 
 def _round_sides(sides: np.ndarray, rules: ViewRules) -> list[int]:
     multiples = np.ceil(sides / rules.side_multiple) * rules.side_multiple
-    return np.clip(multiples, 2 * rules.side_multiple, rules.max_side).astype(int).tolist()
+    return np.clip(multiples, rules.min_side, rules.max_side).astype(int).tolist()

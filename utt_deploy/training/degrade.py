@@ -7,26 +7,22 @@ import numpy as np
 
 
 def bend(
-    image: np.ndarray, outlines: list[np.ndarray], rng: np.random.Generator
-) -> tuple[np.ndarray, list[np.ndarray]]:
-    """Push a square image, and the outlines on it, around by a smooth random field."""
+    image: np.ndarray, labels: np.ndarray, outlines: list[np.ndarray], rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
+    """Push a square image, its pixels' labels and its outlines around by a smooth random field."""
     side, knots = len(image), rng.integers(6, 14)
     coarse = rng.normal(0, rng.uniform(0.3, 1) * side / knots / 5, (knots, knots, 2))
     field = cv2.resize(coarse.astype(np.float32), (side, side), interpolation=cv2.INTER_CUBIC)
     steps = np.arange(side, dtype=np.float32)
-    bent = cv2.remap(
-        image,
-        field[..., 0] + steps,
-        field[..., 1] + steps[:, None],
-        cv2.INTER_LINEAR,
-        borderMode=cv2.BORDER_REPLICATE,
-    )
+    sources = field[..., 0] + steps, field[..., 1] + steps[:, None]
+    image = cv2.remap(image, *sources, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+    labels = cv2.remap(labels, *sources, cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE)
     # The field says where each pixel came from; a fixed-point iteration inverts it.
     moved = points = np.concatenate(outlines)
     for _ in range(3):
         columns, rows = np.clip(moved, 0, side - 1).astype(int).T
         moved = points - field[rows, columns]
-    return bent, np.split(moved, np.cumsum([len(outline) for outline in outlines[:-1]]))
+    return image, labels, np.split(moved, np.cumsum([len(outline) for outline in outlines[:-1]]))
 
 
 def recolour(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -58,3 +54,15 @@ def degrade(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         noise = rng.integers(0, rng.integers(6, 30), (2, *image.shape), np.uint8)
         image = cv2.subtract(cv2.add(image, noise[0]), noise[1])
     return image
+
+
+def degrade_clip(images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """What a camera does to all of its frames alike: few pixels, no colour, or odd colour."""
+    if rng.random() < 0.15:
+        size, shrink = images.shape[2:0:-1], rng.uniform(0.3, 0.7)
+        small_size = [round(side * shrink) for side in size]
+        small = (cv2.resize(image, small_size, interpolation=cv2.INTER_AREA) for image in images)
+        images = np.stack([cv2.resize(image, size) for image in small])
+    if rng.random() < 0.05:
+        return np.repeat(images[..., 1:2], 3, -1)
+    return images[..., rng.permutation(3)] if rng.random() < 0.2 else images

@@ -1,128 +1,132 @@
 """The training loop. Each step is seeded by its number, so a resumed run carries on exactly."""
 
 import logging
-import math
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
 import torch
-from safetensors.torch import load_file
+from torch import Tensor, nn
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
+from utt_deploy.errors import BackendError, InputError
 from utt_deploy.model.checkpoint import save_model
-from utt_deploy.model.config import ModelConfig
 from utt_deploy.model.network import UnifiedTracker
-from utt_deploy.training.losses import tracking_losses
-from utt_deploy.training.scenes import SceneMaker
-from utt_deploy.training.stills import Stills
+from utt_deploy.storage import staged
+from utt_deploy.training.batches import is_mot_step
+from utt_deploy.training.machine import Machine
+from utt_deploy.training.optimisers import build_optimisers
+from utt_deploy.training.recipe import Recipe
 
-IMAGENET_WEIGHTS = "timm/mobilenetv4_conv_small.e2400_r224_in1k"
-CLIPS_PER_BATCH = 12
-# In pixels, before the warps. They grow a box to about the size that crops give it when tracking.
-OBJECT_SIZE = 32.0
-# Hard clips teach what to follow. After this share of the run, calm ones teach precise boxes too.
-CALM_AFTER, CALM_CLIPS = 0.32, 5
-LEARNING_RATE = 2.5e-3
-PRETRAINED_RATE = 6e-4
-WARMUP_STEPS = 200
-AVERAGE_EVERY = 10
-SAVE_EVERY = 250
+STATE = "state.pt"
+MAX_GRADIENT_NORM = 5.0
+AVERAGE_EVERY, AVERAGE_DECAY = 10, 0.96
 
 log = logging.getLogger(__name__)
 
 
-def train(stills_folder: Path, out: Path, *, steps: int, pretrained: bool = True) -> Path:
-    """Train `utt-nano` in the folder `out`, resuming if it holds a run; returns the checkpoint."""
-    stills = Stills(stills_folder)
-    torch.manual_seed(0)
-    config = ModelConfig()
-    model = UnifiedTracker(config)
-    backbone = model.backbone
-    if pretrained:
-        _load_imagenet(torch.nn.Sequential(backbone.stride4, backbone.stride8, backbone.stride16))
-        # Edge filters need no tuning, and their backward pass is a fifth of the step.
-        backbone.stride4.requires_grad_(False).eval()
-    model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    optimiser = _optimiser(model)
-    average = AveragedModel(model, multi_avg_fn=get_ema_multi_avg_fn(0.96), use_buffers=True)
-    parts: dict[str, Any] = {"model": model, "optimiser": optimiser, "average": average}
+class Run:
+    """The state of a run in the folder `out`, taken up from there if it has been saved.
 
-    out.mkdir(parents=True, exist_ok=True)
-    state_path, weights_path = out / "state.pt", out / f"{config.name}.safetensors"
-    done = 0
-    if state_path.exists():
-        state = torch.load(state_path, weights_only=True)
-        done = state["step"]
-        for name, part in parts.items():
-            part.load_state_dict(state[name])
+    `settings` holds whatever has to stay the same for a run to be resumed.
+    """
 
-    totals: Counter[str] = Counter()
-    for step in range(done + 1, steps + 1):
-        torch.manual_seed(step)
-        calm_clips = CALM_CLIPS if step > CALM_AFTER * steps else 0
-        batch = _batch(stills, config, np.random.default_rng(step), calm_clips)
-        losses = tracking_losses(model, *batch, joint=step % 2 == 0)
-        optimiser.zero_grad()
-        torch.stack(list(losses.values())).sum().backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 5.0, foreach=True)
-        share = min(step / WARMUP_STEPS, 0.5 + 0.5 * math.cos(math.pi * step / steps))
-        for group in optimiser.param_groups:
-            group["lr"] = group["peak_lr"] * share
-        optimiser.step()
-        totals.update({name: loss.item() for name, loss in losses.items()}, steps=1)
-        if step % AVERAGE_EVERY == 0 or step == steps:
-            average.update_parameters(model)
-        if step % SAVE_EVERY == 0 or step == steps:
-            count = totals.pop("steps")
-            log.info("step %d: %s", step, {k: round(v / count, 3) for k, v in totals.items()})
-            totals.clear()
-            state = {name: part.state_dict() for name, part in parts.items()} | {"step": step}
-            torch.save(state, out / "state.partial")
-            save_model(cast(UnifiedTracker, average.module), weights_path)
-            (out / "state.partial").replace(state_path)
-    return weights_path
+    def __init__(
+        self,
+        objective: nn.Module,
+        recipe: Recipe,
+        machine: Machine,
+        out: Path,
+        settings: dict[str, Any],
+    ) -> None:
+        self.recipe, self.machine, self.out, self.settings = recipe, machine, out, settings
+        self.objective = objective.to(machine.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network = cast(UnifiedTracker, objective.network)
+        # A short run would otherwise keep much of its first step.
+        decay = min(AVERAGE_DECAY, max(1 - 10 * AVERAGE_EVERY / recipe.steps, 0))
+        self.average = AveragedModel(
+            self.network, multi_avg_fn=get_ema_multi_avg_fn(decay), use_buffers=True
+        )
+        self.optimisers = build_optimisers(objective, muon=bool(objective.uses_muon))
+        self.scaler = torch.amp.GradScaler(machine.device.type, enabled=machine.precision == "fp16")
+        self.step, self.weights = 0, out / f"{self.network.config.name}.safetensors"
+        if (out / STATE).exists():
+            self._resume()
 
+    def train(self, batches: Iterable[dict[str, Tensor]], save_every: int) -> None:
+        """Take one step for each batch."""
+        objective = self.machine.share(self.objective)
+        totals: Counter[str] = Counter()
+        counts: Counter[str] = Counter()
+        for batch in batches:
+            losses = self._learn(objective, batch)
+            totals.update(losses)
+            counts.update(losses.keys())
+            is_last = self.step == self.recipe.steps
+            if self.step % AVERAGE_EVERY == 0 or is_last or not self.average.n_averaged:
+                self.average.update_parameters(self.network)
+            if (self.step % save_every == 0 or is_last) and self.machine.rank == 0:
+                self._save()
+                means = ", ".join(f"{name} {totals[name] / counts[name]:.3f}" for name in counts)
+                log.info("step %d of %d: %s", self.step, self.recipe.steps, means)
+                totals, counts = Counter(), Counter()
 
-def _batch(
-    stills: Stills, config: ModelConfig, rng: np.random.Generator, calm_clips: int
-) -> list[torch.Tensor]:
-    clips = [
-        SceneMaker(stills, rng, config.crop_size, OBJECT_SIZE, calm=index < calm_clips).clip()
-        for index in range(CLIPS_PER_BATCH)
-    ]
-    return [torch.from_numpy(np.concatenate(part)) for part in zip(*clips, strict=True)]
+    def _learn(self, objective: nn.Module, batch: dict[str, Tensor]) -> dict[str, float]:
+        machine, recipe = self.machine, self.recipe
+        self.step += 1
+        seeds = np.random.SeedSequence([recipe.seed, self.step, machine.rank])
+        torch.manual_seed(seeds.generate_state(1)[0])
+        with machine.autocast():
+            batch = {
+                name: part.to(machine.device, non_blocking=True) for name, part in batch.items()
+            }
+            losses = objective(batch, joint=is_mot_step(self.step))
+        total = torch.stack(list(losses.values())).sum()
+        if not total.isfinite():
+            raise BackendError(f"the loss at step {self.step} is not finite; try a lower --rate")
+        self.objective.zero_grad()
+        self.scaler.scale(total).backward()
+        for optimiser in self.optimisers:
+            self.scaler.unscale_(optimiser)
+        nn.utils.clip_grad_norm_(self.objective.parameters(), MAX_GRADIENT_NORM, foreach=True)
+        for optimiser in self.optimisers:
+            for group in optimiser.param_groups:
+                group["lr"] = recipe.learning_rate * group["share"] * recipe.rate_share(self.step)
+            self.scaler.step(optimiser)
+        self.scaler.update()
+        return {name: loss.item() for name, loss in losses.items()}
 
+    def _parts(self) -> list[Any]:
+        return [self.objective, self.average, self.scaler, *self.optimisers]
 
-def _optimiser(model: UnifiedTracker) -> torch.optim.AdamW:
-    groups: dict[tuple[float, float], list[torch.Tensor]] = {}
-    for name, parameter in model.named_parameters():
-        if parameter.requires_grad:
-            rate = PRETRAINED_RATE if name.startswith("backbone.stride") else LEARNING_RATE
-            groups.setdefault((rate, 0.05 if parameter.ndim > 1 else 0), []).append(parameter)
-    return torch.optim.AdamW(
-        [
-            {"params": parameters, "peak_lr": rate, "weight_decay": decay}
-            for (rate, decay), parameters in groups.items()
-        ],
-        betas=(0.9, 0.99),
-        fused=True,
-    )
+    def _save(self) -> None:
+        parts = [part.state_dict() for part in self._parts()]
+        with staged(self.out / STATE) as partial, partial.open("wb") as file:
+            torch.save({"settings": self.settings, "step": self.step, "parts": parts}, file)
+        self._save_weights()
 
+    def _save_weights(self) -> None:
+        save_model(cast(UnifiedTracker, self.average.module), self.weights)
 
-def _load_imagenet(trunk: torch.nn.Module) -> None:
-    """Copy the first stages of timm's classifier, whose layers run in the same order as ours."""
-    from huggingface_hub import hf_hub_download
-
-    theirs = load_file(hf_hub_download(IMAGENET_WEIGHTS, "model.safetensors"))
-    layers = [("conv_stem", "bn1")]
-    layers += [(f"blocks.{s}.{b}.conv", f"blocks.{s}.{b}.bn1") for s in (0, 1) for b in (0, 1)]
-    for block in range(6):
-        for part in ("dw_start", "pw_exp", "dw_mid", "pw_proj"):
-            if f"blocks.2.{block}.{part}.conv.weight" in theirs:
-                layers.append((f"blocks.2.{block}.{part}.conv", f"blocks.2.{block}.{part}.bn"))
-    names = (name for pair in layers for name in pair)
-    ours = (m for m in trunk.modules() if isinstance(m, torch.nn.Conv2d | torch.nn.BatchNorm2d))
-    for name, module in zip(names, ours, strict=True):
-        module.load_state_dict({key: theirs[f"{name}.{key}"] for key in module.state_dict()})
+    def _resume(self) -> None:
+        path = self.out / STATE
+        try:
+            state = torch.load(path, map_location="cpu", weights_only=True)
+            settings, self.step, parts = state["settings"], state["step"], state["parts"]
+        except Exception as error:  # The unpickler fails in many ways on a foreign file.
+            raise InputError(
+                f"{path} is not a run that utt-train can resume; choose another folder"
+            ) from error
+        for name, value in self.settings.items():
+            if settings.get(name) != value:
+                raise InputError(
+                    f"the run in {self.out} was started with another setting of {name} "
+                    f"({settings.get(name)}, not {value}); give the same, or choose another folder"
+                )
+        for part, stored in zip(self._parts(), parts, strict=True):
+            part.load_state_dict(stored)
+        if self.machine.rank == 0:  # The run may have been killed between its two files.
+            self._save_weights()
+        log.info("resuming after step %d", self.step)

@@ -1,37 +1,23 @@
 """Short synthetic clips made from photographs: the same objects, moved, bent, lit and hidden."""
 
 import math
-from dataclasses import dataclass
-from typing import TypeVar
 
 import cv2
 import numpy as np
 
 from utt_deploy.bundle import PADDING_GREY
-from utt_deploy.training.degrade import bend, degrade, recolour
+from utt_deploy.training.cast import COLOUR_BANDS, Actor, Casting
+from utt_deploy.training.clips import FRAMES, MASK_STRIDE, OBJECTS, Clip
+from utt_deploy.training.degrade import bend, degrade, degrade_clip, recolour
+from utt_deploy.training.poses import Pose, fill
 from utt_deploy.training.stills import Stills, Thing
 
-FRAMES = 3
-OBJECTS = 3
-
-Item = TypeVar("Item")
-
-
-@dataclass
-class Actor:
-    """An object's part in one clip."""
-
-    thing: Thing
-    size: float
-    mirrored: bool
-    tint: np.ndarray | None = None
+# Objects in a calm clip change shape this much less, as in neighbouring frames of a video.
+CALM_UNREST = 0.3
 
 
 class SceneMaker:
-    """Draws clips of `view_size` pixels whose first object is about `target_size` pixels.
-
-    Objects in `calm` clips change shape very little, as in neighbouring frames of a video.
-    """
+    """Draws a clip of `view_size` pixels whose first object is about `target_size` pixels."""
 
     def __init__(
         self,
@@ -40,173 +26,134 @@ class SceneMaker:
         view_size: int,
         target_size: float,
         *,
-        calm: bool = False,
+        calm: bool,
     ) -> None:
-        self.stills, self.rng = stills, rng
-        self.unrest = 0.3 if calm else 1.0
-        self.side, self.target_size = view_size, target_size
+        self.stills, self.rng, self.side = stills, rng, view_size
+        self.casting = Casting(stills, rng, target_size)
+        self.unrest = CALM_UNREST if calm else 1.0
 
-    def clip(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Images (FRAMES, S, S, 3), boxes (FRAMES, OBJECTS, 4) and the visible share of each."""
-        rng = self.rng
-        # Shared views show objects at many sizes, crops at about one.
-        size = self.target_size * (1 if rng.random() < 0.75 else rng.lognormal(0, 0.35))
-        lead = Actor(self._pick_thing(0.25), size, rng.random() < 0.5)
-        neighbours = self._neighbours(lead.thing)
-        in_place = bool(neighbours) and rng.random() < 0.5
-        extras = [self._extra(lead) for _ in range(OBJECTS - 1 - in_place)]
-        neighbour = self._choose(neighbours) if in_place else None
-        frames = [self._frame(lead, neighbour, extras) for _ in range(FRAMES)]
-        images, boxes, visible = (np.stack(part) for part in zip(*frames, strict=True))
-        if rng.random() < 0.05:
-            images = np.repeat(images[..., 1:2], 3, -1)
-        elif rng.random() < 0.2:
-            images = images[..., rng.permutation(3)]
-        return images, boxes, visible
-
-    def _choose(self, items: list[Item]) -> Item:
-        return items[self.rng.integers(len(items))]
-
-    def _pick_thing(self, segmented_share: float) -> Thing:
-        draw = self.rng.random()
-        if draw < segmented_share:
-            return self._choose(self.stills.segmented)
-        if draw > 0.8:  # People are 40% of the labels; give rare classes a turn.
-            return self._choose(self._choose(list(self.stills.by_category.values())))
-        return self._choose(self.stills.things)
-
-    def _neighbours(self, thing: Thing) -> list[Thing]:
-        return [
-            other
-            for other in self.stills.by_photo[thing.photo]
-            if 0.2 < np.abs(other.centre - thing.centre).max() / thing.size < 1.3
-            and 0.5 < other.size / thing.size < 2
-        ]
-
-    def _extra(self, lead: Actor) -> Actor:
-        rng, draw = self.rng, self.rng.random()
-        mirrored = rng.random() < 0.5
-        similar_size = lead.size * rng.lognormal(0, 0.15)
-        if draw < 0.08:
-            tint = np.eye(3)[rng.permutation(3)] * rng.lognormal(0, 0.3, 3)
-            return Actor(lead.thing, similar_size, mirrored, tint)
-        if draw < 0.5:
-            same_class = self.stills.by_category[lead.thing.category]
-            candidates = [self._choose(same_class) for _ in range(4)]
-            thing = max(candidates, key=lambda one: (one is not lead.thing, one.segmented))
-            if thing is not lead.thing:
-                return Actor(thing, similar_size, mirrored)
-        size = self.target_size * math.exp(rng.uniform(-0.7, 0.6))
-        return Actor(self._pick_thing(0.8), size, mirrored)
+    def clip(self) -> Clip:
+        rng, casting = self.rng, self.casting
+        lead = casting.lead()
+        neighbour = casting.neighbour(lead.thing) if rng.random() < 0.4 else None
+        extras = [casting.extra(lead) for _ in range(OBJECTS - 1 - bool(neighbour))]
+        leads = [lead] * FRAMES
+        if not neighbour and rng.random() < 0.35 * self.unrest:
+            leads[0] = casting.stand_in(lead, [extra.thing for extra in extras]) or lead
+        frames = [self._frame(actor, neighbour, extras) for actor in leads]
+        images, truth, visible, masks = (np.stack(part) for part in zip(*frames, strict=True))
+        return Clip(
+            degrade_clip(images, rng), truth, visible, masks, np.zeros(images.shape[:3], np.uint8)
+        )
 
     def _frame(
         self, lead: Actor, neighbour: Thing | None, extras: list[Actor]
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        rng, side = self.rng, self.side
-        centre = side / 2 + rng.uniform(-1, 1, 2) * side * rng.choice([0.1, 0.32])
-        pose = self._pose(lead, centre)
-        outlines = [_transform(pose, lead.thing.outline)]
-        # `owner` records which object shows at each pixel, to measure what hides what.
-        owner = np.zeros((side, side), np.uint8)
+    ) -> tuple[np.ndarray, ...]:
+        rng, side, thing = self.rng, self.side, lead.thing
+        centre = side / 2 + rng.uniform(-1, 1, 2) * side * (0.1 if rng.random() < 0.5 else 0.32)
+        cut_out = neighbour is None and rng.random() < (0.75 if thing.segmented else 0.5)
+        cut_out |= lead.costume is not None
+        pose = self._pose(lead, centre, is_free=cut_out)
+        outlines = [pose.apply(thing.outline)]
         canvas = self._backdrop()
-        cut_out = neighbour is None and rng.random() < (0.85 if lead.thing.segmented else 0.55)
         if not cut_out:
-            self._warp(lead.thing.photo, pose, canvas)
-        elif rng.random() < 0.5:
+            pose.draw(self.stills.pyramid(thing.photo), canvas, rng)
+        elif rng.random() < 0.6:
             self._keep_surroundings(lead, pose, canvas)
         if neighbour:
-            outlines.append(_transform(pose, neighbour.outline))
+            outlines.append(pose.apply(neighbour.outline))
         layers = [(0, lead, pose)] if cut_out else []
         shown = [True] * len(outlines)
         for actor in extras:
             near = centre + rng.normal(0, 0.8 * lead.size, 2)
-            place = near if rng.random() < 0.3 else rng.uniform(0.12, 0.88, 2) * side
-            extra_pose = self._pose(actor, place)
-            shown.append(rng.random() < 0.75)
+            place = near if rng.random() < 0.35 else rng.uniform(0.12, 0.88, 2) * side
+            extra_pose = self._pose(actor, place, is_free=True)
+            shown.append(rng.random() < 0.8)
             if shown[-1]:
                 depth = 0 if rng.random() < 0.4 else len(layers)
                 layers.insert(depth, (len(outlines), actor, extra_pose))
-            outlines.append(_transform(extra_pose, actor.thing.outline))
-        order = [index for index, _, _ in layers]
-        for rank, (_, actor, layer_pose) in enumerate(layers, 1):
+            outlines.append(extra_pose.apply(actor.thing.outline))
+        # `owner` records which layer shows at each pixel, to measure what hides what.
+        owner, ranks = np.zeros((side, side), np.uint8), [0] * OBJECTS
+        for rank, (index, actor, layer_pose) in enumerate(layers, 1):
             self._paste(actor, layer_pose, canvas, owner, rank)
+            ranks[index] = rank
         self._hide_part(canvas, owner, centre, lead.size)
-        ranks = [order.index(index) + 1 if index in order else 0 for index in range(OBJECTS)]
-        visible = [
-            _visible_share(owner, outline, rank) * is_shown
-            for outline, rank, is_shown in zip(outlines, ranks, shown, strict=True)
-        ]
-        if rng.random() < 0.6 * self.unrest:
-            canvas, outlines = bend(canvas, outlines, rng)
-        boxes = [np.concatenate([points.min(0), points.max(0)]) for points in outlines]
-        return degrade(canvas, rng), np.array(boxes, np.float32), np.array(visible, np.float32)
+        if rng.random() < 0.4 * self.unrest:
+            canvas, owner, outlines = bend(canvas, owner, outlines, rng)
+        things = [thing, *([neighbour] if neighbour else []), *(actor.thing for actor in extras)]
+        labels = (_label(owner, *one) for one in zip(things, outlines, ranks, shown, strict=True))
+        truth, visible, masks = (np.array(part, np.float32) for part in zip(*labels, strict=True))
+        return degrade(canvas, rng), truth, visible, masks.transpose(1, 2, 0)
 
-    def _pose(self, actor: Actor, centre: np.ndarray) -> np.ndarray:
-        """A random 2 x 3 map from the actor's photograph into the view."""
-        rng = self.rng
-        scale = actor.size / actor.thing.size * rng.lognormal(0, 0.13)
+    def _pose(self, actor: Actor, centre: np.ndarray, *, is_free: bool) -> Pose:
+        """A random pose. An object that is free of its background can also move its parts."""
+        rng, thing = self.rng, actor.thing
+        scale = actor.size / thing.size * rng.lognormal(0, 0.13)
         stretch = rng.lognormal(0, 0.11 * math.sqrt(self.unrest))
         angle = rng.normal(0, 0.45 if rng.random() < 0.15 else 0.09) * self.unrest
         flip = -1 if actor.mirrored != (rng.random() < 0.1 * self.unrest) else 1
         cos, sin = math.cos(angle), math.sin(angle)
         shape = np.array([[flip * stretch, rng.normal(0, 0.06) * self.unrest], [0, 1 / stretch]])
         linear = scale * np.array([[cos, -sin], [sin, cos]]) @ shape
-        return np.column_stack([linear, centre - linear @ actor.thing.centre])
-
-    def _warp(self, photo: int, pose: np.ndarray, canvas: np.ndarray) -> None:
-        """Draw a photograph over the canvas, from the pyramid level that avoids most aliasing."""
-        scale = math.sqrt(abs(np.linalg.det(pose[:, :2])))
-        level = min(max(int(-math.log2(scale) + self.rng.uniform(-0.7, 0.4)), 0), 2)
-        linear = pose[:, :2] * 2**level
-        # OpenCV counts from pixel centres, boxes from pixel corners.
-        matrix = np.column_stack([linear, pose[:, 2] + linear.sum(1) / 2 - 0.5])
-        source = self.stills.pyramids[photo][level]
-        cv2.warpAffine(
-            source, matrix, canvas.shape[1::-1], canvas, borderMode=cv2.BORDER_TRANSPARENT
-        )
+        pose = Pose(linear, centre - linear @ thing.centre)
+        if is_free and thing.segmented:
+            for _ in range(rng.integers(3)):
+                pose = pose.jointed(thing.outline, self.unrest, rng)
+        return pose
 
     def _backdrop(self) -> np.ndarray:
         rng, side = self.rng, self.side
-        levels = self._choose(self.stills.pyramids)
-        photo = levels[int(rng.random() < 0.4)]
-        height, width = photo.shape[:2]
-        if min(height, width) <= side or rng.random() < 0.1:
+        if rng.random() < 0.1:
             return np.full((side, side, 3), PADDING_GREY, np.uint8)
-        top, left = rng.integers(height - side), rng.integers(width - side)
-        return photo[top : top + side, left : left + side].copy()
+        photo = self.stills.pyramid(int(rng.integers(len(self.stills.photos))))[rng.integers(2)]
+        top, left = (rng.integers(max(length - side, 1)) for length in photo.shape[:2])
+        part = photo[top : top + side, left : left + side]
+        height, width = part.shape[:2]
+        return cv2.copyMakeBorder(part, 0, side - height, 0, side - width, cv2.BORDER_REFLECT)
 
-    def _keep_surroundings(self, lead: Actor, pose: np.ndarray, canvas: np.ndarray) -> None:
-        """Show another part of the lead's own photograph, which has the same light and colours."""
-        angle = self.rng.uniform(0, 2 * np.pi)
-        step = np.array([math.cos(angle), math.sin(angle)])
-        reach = 0.85 * self.side + lead.size
-        moved = pose.copy()
-        moved[:, 2] += step / np.abs(step).max() * reach
-        self._warp(lead.thing.photo, moved, canvas)
+    def _keep_surroundings(self, lead: Actor, pose: Pose, canvas: np.ndarray) -> None:
+        """Show the lead's own background with the lead painted out, as if it had walked on."""
+        rng, pyramid = self.rng, self.stills.pyramid(lead.thing.photo)
+        left_behind = pose.moved(rng.normal(0, 0.6 * lead.size, 2))
+        hole = left_behind.apply(lead.thing.outline)
+        extent = np.ptp(hole, axis=0)
+        # Paint with what lies beside the hole, on its narrow side.
+        step = (extent + 6) * np.eye(2)[extent.argmin()] * (1 if rng.random() < 0.5 else -1)
+        paint = canvas.copy()
+        left_behind.moved(step).draw(pyramid, paint, rng)
+        left_behind.draw(pyramid, canvas, rng)
+        mask = cv2.blur(cv2.dilate(fill(hole, canvas.shape[:2]), np.ones((7, 7), np.uint8)), (5, 5))
+        alpha = mask.astype(np.float32) / 255
+        canvas[:] = cv2.blendLinear(paint, canvas, alpha, 1 - alpha)
 
     def _paste(
-        self, actor: Actor, pose: np.ndarray, canvas: np.ndarray, owner: np.ndarray, rank: int
+        self, actor: Actor, pose: Pose, canvas: np.ndarray, owner: np.ndarray, rank: int
     ) -> None:
         rng, thing = self.rng, actor.thing
         outline = thing.outline
         if not thing.segmented:  # A ragged margin, so that the seam does not give the box away.
             margin = rng.uniform(0.95, 1.35) + rng.normal(0, 0.08, (len(outline), 1))
             outline = thing.centre + (outline - thing.centre) * margin
-        points = _transform(pose, outline)
-        left, top = np.clip(points.min(0) - 3, 0, self.side).astype(int)
-        right, bottom = np.clip(points.max(0) + 4, 0, self.side).astype(int)
+        points = pose.apply(outline)
+        low, high = points.min(0), points.max(0)
+        left, top, right, bottom = np.clip([*low - 3, *high + 4], 0, self.side).astype(int).tolist()
         if right - left < 2 or bottom - top < 2:
             return
         region = canvas[top:bottom, left:right]
-        patch, local = region.copy(), pose - [[0, 0, left], [0, 0, top]]
-        self._warp(thing.photo, local, patch)
+        patch = region.copy()
+        pose.draw(self.stills.pyramid(thing.photo), patch, rng, (left, top))
         if actor.tint is not None:
             patch = cv2.transform(patch, actor.tint)
-        if rng.random() < 0.3:
+        if actor.costume is not None:
+            bands = low[1] + (high - low)[1] * (np.arange(COLOUR_BANDS) + 0.5) / COLOUR_BANDS
+            rows = [np.interp(np.arange(top, bottom), bands, one) for one in actor.costume.T]
+            patch = np.clip(patch + np.transpose(rows)[:, None], 0, 255).astype(np.uint8)
+        elif rng.random() < 0.3:
             patch = recolour(patch, rng)
-        mask = _fill(points - (left, top), region.shape[:2])
+        mask = fill(points - (left, top), region.shape[:2])
         owner[top:bottom, left:right][mask > 127] = rank
-        softness = rng.uniform(0.3, 0.8) if thing.segmented else rng.uniform(0.6, 2)
+        softness = rng.uniform(0.3, 1) if thing.segmented else rng.uniform(0.6, 2)
         alpha = cv2.GaussianBlur(mask.astype(np.float32) / 255, (0, 0), softness)
         region[:] = cv2.blendLinear(patch, region, alpha, 1 - alpha)
 
@@ -230,15 +177,13 @@ class SceneMaker:
         owner[where] = 255
 
 
-def _transform(pose: np.ndarray, points: np.ndarray) -> np.ndarray:
-    return points @ pose[:, :2].T + pose[:, 2]
-
-
-def _fill(points: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    sixteenths = np.round((points - 0.5) * 16).astype(np.int32)
-    return cv2.fillPoly(np.zeros(shape, np.uint8), [sixteenths], (255,), shift=4)
-
-
-def _visible_share(owner: np.ndarray, outline: np.ndarray, rank: int) -> float:
-    showing = np.count_nonzero(_fill(outline, owner.shape) & (owner <= rank))
-    return min(showing / max(cv2.contourArea(outline.astype(np.float32)), 1), 1)
+def _label(
+    owner: np.ndarray, thing: Thing, outline: np.ndarray, rank: int, is_shown: bool
+) -> tuple[np.ndarray, float, np.ndarray]:
+    """An object's box, the share of it that shows, and its mask."""
+    showing = fill(outline, owner.shape) * ((owner <= rank) & is_shown)
+    share = cv2.countNonZero(showing) / max(cv2.contourArea(outline.astype(np.float32)), 1)
+    cells = len(owner) // MASK_STRIDE
+    mask = cv2.resize(showing, (cells, cells), interpolation=cv2.INTER_AREA) / np.float32(255)
+    box = np.concatenate([outline.min(0), outline.max(0)])
+    return box, min(share, 1), mask if thing.segmented else np.full_like(mask, -1)

@@ -1,16 +1,19 @@
-"""Photographs with COCO boxes, decoded once and kept in memory."""
+"""The objects in a set of photographs, and the pixels of those used lately."""
 
-import json
-import tarfile
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
+import cachetools
 import cv2
 import numpy as np
 
+from utt_deploy.datasets.photos import Label, Photo
+
 MIN_SIZE_PIXELS = 14
 MAX_ASPECT = 7
+LEVELS = 3
+CACHE_BYTES = 2 << 30
 
 # A box with rounded corners stands in for a missing outline; it grows believably when rotated.
 _ANGLES = np.linspace(0, 2 * np.pi, 16, endpoint=False)
@@ -23,57 +26,54 @@ class Thing:
     """One labelled object. `outline` is (points, 2) pixels, a true contour if `segmented`."""
 
     photo: int
-    category: int
+    category: str
     centre: np.ndarray
     extent: np.ndarray
+    size: float
     outline: np.ndarray
     segmented: bool
 
-    @property
-    def size(self) -> float:
-        return float(np.sqrt(self.extent.prod()))
-
 
 class Stills:
-    """A folder with a COCO `annotations.json` and tar files of the photographs it lists."""
-
-    def __init__(self, folder: Path) -> None:
-        coco = json.loads((folder / "annotations.json").read_bytes())
-        encoded = {}
-        for shard in sorted(folder.glob("*.tar")):
-            with tarfile.open(shard) as archive:
-                for member in archive:
-                    if file := archive.extractfile(member):
-                        encoded[Path(member.name).name] = file.read()
-        self.pyramids = [_pyramid(encoded[image["file_name"]]) for image in coco["images"]]
-        photo_of = {image["id"]: index for index, image in enumerate(coco["images"])}
-        things = (_thing(label, photo_of[label["image_id"]]) for label in coco["annotations"])
-        self.things = [thing for thing in things if thing]
+    def __init__(self, photos: Sequence[Photo]) -> None:
+        self.photos = photos
+        self.things = [
+            _thing(label, index)
+            for index, photo in enumerate(photos)
+            for label in photo.labels
+            if is_trackable(label)
+        ]
         self.by_photo: dict[int, list[Thing]] = defaultdict(list)
-        self.by_category: dict[int, list[Thing]] = defaultdict(list)
+        self.by_category: dict[str, list[Thing]] = defaultdict(list)
         for thing in self.things:
             self.by_photo[thing.photo].append(thing)
             self.by_category[thing.category].append(thing)
-        self.segmented = [thing for thing in self.things if thing.segmented] or self.things
+        self._pyramids = cachetools.LRUCache[int, list[np.ndarray]](CACHE_BYTES, _bytes_of)
+
+    def pyramid(self, photo: int) -> list[np.ndarray]:
+        """A photograph in RGB, at full, half and quarter size."""
+        if photo not in self._pyramids:
+            levels = [cv2.cvtColor(self.photos[photo].read(), cv2.COLOR_BGR2RGB)]
+            while len(levels) < LEVELS:
+                half = cv2.resize(levels[-1], None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+                levels.append(half)
+            self._pyramids[photo] = levels
+        return self._pyramids[photo]
 
 
-def _pyramid(encoded: bytes) -> list[np.ndarray]:
-    photo = cv2.imdecode(np.frombuffer(encoded, np.uint8), cv2.IMREAD_COLOR)
-    if photo is None:
-        raise ValueError("a file in the training set is not an image")
-    levels = [cv2.cvtColor(photo, cv2.COLOR_BGR2RGB)]
-    for _ in range(2):
-        levels.append(cv2.resize(levels[-1], None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA))
-    return levels
+def is_trackable(label: Label) -> bool:
+    width, height = (label.xyxy[2:] - label.xyxy[:2]).tolist()
+    is_compact = max(width, height) <= MAX_ASPECT * min(width, height)
+    return is_compact and width * height >= MIN_SIZE_PIXELS**2
 
 
-def _thing(label: dict, photo: int) -> Thing | None:
-    corner, extent = np.reshape(label["bbox"], (2, 2))
-    too_small = extent.prod() < MIN_SIZE_PIXELS**2
-    if label.get("iscrowd") or too_small or extent.max() > MAX_ASPECT * extent.min():
-        return None
-    centre = corner + extent / 2
-    polygons = label.get("segmentation") or []
-    segmented = len(polygons) == 1
-    outline = np.reshape(polygons[0], (-1, 2)) if segmented else centre + ROUNDED_BOX * extent / 2
-    return Thing(photo, label["category_id"], centre, extent, outline, segmented)
+def _bytes_of(levels: list[np.ndarray]) -> int:
+    return sum(level.nbytes for level in levels)
+
+
+def _thing(label: Label, photo: int) -> Thing:
+    start, end = label.xyxy.reshape(2, 2)
+    centre, extent = (start + end) / 2, end - start
+    outline = centre + ROUNDED_BOX * extent / 2 if label.outline is None else label.outline
+    size = float(np.sqrt(extent.prod()))
+    return Thing(photo, label.category, centre, extent, size, outline, label.outline is not None)

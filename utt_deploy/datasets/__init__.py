@@ -1,0 +1,1 @@
+"""Labelled photographs and videos, in the layouts that their publishers use."""

@@ -1,0 +1,1 @@
+"""Running a tracker over a data set, and scoring the results."""

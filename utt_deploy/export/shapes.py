@@ -1,0 +1,64 @@
+"""The shapes that each graph is traced with, and those that it has to take."""
+
+import math
+
+from utt_deploy.bundle import DETECTION_GRAPHS, ShapeRange
+from utt_deploy.model.graphs import NetworkPart
+
+BYTE_INPUTS = ("images", "padding")
+# A typical frame and crowd, for TensorRT to tune the graphs that only see whole frames.
+USUAL_ASPECT, USUAL_DETECTIONS = 16 / 9, 16
+
+
+class GraphShapes:
+    def __init__(self, name: str, part: NetworkPart) -> None:
+        self.name, self.part = name, part
+        self.config = part.network.config
+        self.rules = self.config.views
+        self.is_one_frame = name in DETECTION_GRAPHS
+
+    def example(self) -> dict[str, list[int]]:
+        """No size is 1 or equal to another, or the tracer would take it for a constant."""
+        sides = (side - side % self.rules.side_multiple for side in (530, 910))
+        return self._shapes(3, 7, *sides)
+
+    def dynamic_axes(self) -> dict[str, dict[int, str]]:
+        axes = {}
+        for key in self.part.inputs:
+            level = key.removeprefix("stride") if key.startswith("stride") else ""
+            sides = ("H", "W") if key in BYTE_INPUTS else (f"h{level}", f"w{level}")
+            names = ("V", "N") if key in ("targets", "boxes") else ("V", *sides)
+            axes[key] = dict(list(enumerate(names))[self.is_one_frame :])
+        return axes
+
+    def ranges(self) -> dict[str, ShapeRange]:
+        rules, crop = self.rules, self.config.crop_size
+        smallest = self._shapes(1, 1, rules.min_side, rules.min_side)
+        usual = self._shapes(1, 1, crop, crop)
+        largest = self._shapes(rules.max_views, rules.max_targets, rules.max_side, rules.max_side)
+        if self.is_one_frame and rules.frame_sides:
+            short = rules.frame_sides[0]
+            usual = self._shapes(1, USUAL_DETECTIONS, short, int(short * USUAL_ASPECT))
+        elif self.name == "decoder":  # It keeps a whole map for each target, so it gets only crops.
+            largest = self._shapes(rules.max_views, rules.max_views, crop, crop)
+        return {key: ShapeRange(smallest[key], usual[key], largest[key]) for key in smallest}
+
+    def _shapes(self, views: int, targets: int, height: int, width: int) -> dict[str, list[int]]:
+        config = self.config
+        views = 1 if self.is_one_frame else views
+
+        def maps(stride: int, channels: int) -> list[int]:
+            return [views, math.ceil(height / stride), math.ceil(width / stride), channels]
+
+        every = {
+            "images": maps(1, 3),
+            "padding": [views, height, width],
+            "features": maps(config.stride, config.width),
+            "targets": [views, targets, config.tokens, config.width],
+            "boxes": [views, targets, 4],
+        }
+        if self.is_one_frame:
+            levels = zip((8, 16, 32), self.part.network.backbone.widths, strict=True)
+            every |= {f"stride{stride}": maps(stride, channels) for stride, channels in levels}
+            every["trunk"] = every["stride16"]
+        return {key: every[key] for key in self.part.inputs}

@@ -1,0 +1,177 @@
+"""From data sets and settings to a checkpoint."""
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import torch
+from filelock import FileLock
+from torch import Tensor, nn
+
+from utt_deploy.datasets.photos import find_label_file, read_photos
+from utt_deploy.datasets.sequences import find_sequences
+from utt_deploy.errors import InputError
+from utt_deploy.model.checkpoint import build_model, load_model
+from utt_deploy.model.config import PRESETS, PaperConfig
+from utt_deploy.model.nano import NanoTracker
+from utt_deploy.model.network import UnifiedTracker
+from utt_deploy.model.paper import PaperTracker
+from utt_deploy.storage import SHIPPED_MODEL, short_hash
+from utt_deploy.training.batches import Batches
+from utt_deploy.training.clips import ClipSource
+from utt_deploy.training.footage import Footage
+from utt_deploy.training.loop import STATE, Run
+from utt_deploy.training.machine import Machine, open_machine
+from utt_deploy.training.nano_objective import NanoObjective
+from utt_deploy.training.outlines import with_outlines
+from utt_deploy.training.paper_objective import PaperObjective
+from utt_deploy.training.pretrained import load_imagenet
+from utt_deploy.training.recipe import default_recipe
+from utt_deploy.training.still_clips import StillClips
+from utt_deploy.training.stills import Stills
+
+OUTLINES = "outlines.sqlite"
+
+log = logging.getLogger(__name__)
+
+
+def train(
+    data: Sequence[Path],
+    out: Path,
+    *,
+    model: str = SHIPPED_MODEL,
+    init: str | Path | None = None,
+    imagenet: bool = True,
+    outline: bool = False,
+    frame_sides: Sequence[int] | None = None,
+    device: str = "auto",
+    precision: str = "auto",
+    workers: int = 0,
+    save_every: int = 250,
+    **recipe_changes: float,
+) -> Path:
+    """Train in the folder `out`, resuming the run that it holds; returns the checkpoint.
+
+    The arguments are the options of `utt-train`, and the fields of a `Recipe`.
+    """
+    _check_folder(out)
+    with open_machine(device, precision) as machine:
+        if machine.rank:
+            logging.getLogger("utt_deploy").setLevel(logging.WARNING)
+        sources, contents = zip(*(_open(path, out, outline, machine) for path in data), strict=True)
+        start = load_model(init) if init else None
+        config = start.config if start else PRESETS[model]
+        recipe = replace(default_recipe(config, is_fine_tuning=bool(start)), **recipe_changes)  # type: ignore[arg-type]
+        if isinstance(config, PaperConfig):
+            config = _fitted(config, sources, frame_sides, is_trained=bool(start))
+        elif frame_sides:
+            raise InputError(f"{config.name} never sees a whole frame, so it has no frame size")
+        torch.manual_seed(recipe.seed)
+        network = build_model(config)
+        if start:
+            _take_weights(network, start)
+        elif imagenet and not (out / STATE).exists():
+            load_imagenet(network)
+        settings = asdict(recipe) | {
+            "model": short_hash(config),
+            "start": "a checkpoint" if start else "ImageNet" if imagenet else "random weights",
+            "data": short_hash(contents),
+            "processes": machine.processes,
+        }
+        del settings["steps"]
+        run = Run(
+            _objective(network, is_trained=bool(start) or imagenet), recipe, machine, out, settings
+        )
+        log.info("training %s on %s, %s", config.name, machine.device, machine.precision)
+        loader = torch.utils.data.DataLoader(
+            Batches(sources, config, recipe, machine.rank),
+            batch_size=None,
+            sampler=range(run.step + 1, recipe.steps + 1),
+            num_workers=workers,
+            pin_memory=machine.device.type == "cuda",
+        )
+        run.train(_raising(loader), save_every)
+        return run.weights
+
+
+def _check_folder(out: Path) -> None:
+    if out.exists() and not (out / STATE).exists():
+        names = [path.name for path in out.iterdir()] if out.is_dir() else [out.name]
+        # A run that was killed at its first save leaves only hidden folders or its outlines.
+        if foreign := [name for name in names if not name.startswith((".", OUTLINES))]:
+            raise InputError(f"{out} is not a run's folder ({min(foreign)}); give a new one last")
+
+
+def _open(path: Path, out: Path, outline: bool, machine: Machine) -> tuple[ClipSource, object]:
+    """A data set, and what identifies its content wherever it is stored."""
+    if label_file := find_label_file(path):
+        photos = read_photos(label_file)
+        if outline:
+            out.mkdir(parents=True, exist_ok=True)
+            with FileLock(out / f"{OUTLINES}.lock"):
+                photos = list(with_outlines(photos, out / OUTLINES, machine.device))
+        stills = Stills(photos)
+        if not stills.things:
+            raise InputError(f"{label_file} has no object large enough to track")
+        outlined = sum(thing.segmented for thing in stills.things)
+        counts = len(photos), len(stills.things), outlined
+        log.info("%s: %d photographs, %d objects, %d with outlines", path, *counts)
+        return StillClips(stills), ([photo.name for photo in photos], counts)
+    sequences = [one for one in find_sequences(path, "training") if one.truth.is_file()]
+    if not sequences:
+        raise InputError(
+            f"{path} has no labels in the COCO, CrowdHuman, LaSOT, GOT-10k, TrackingNet or "
+            "MOTChallenge layout"
+        )
+    for sequence in sequences:
+        if not sequence.frames.exists():
+            raise InputError(f"{sequence.frames} does not exist; unpack the frames there")
+    log.info("%s: %d sequences", path, len(sequences))
+    return Footage(sequences), [sequence.name for sequence in sequences]
+
+
+def _fitted(
+    config: PaperConfig,
+    sources: Sequence[ClipSource],
+    frame_sides: Sequence[int] | None,
+    *,
+    is_trained: bool,
+) -> PaperConfig:
+    """The config with the data's classes, unless a trained detector already has them all."""
+    if frame_sides:
+        config = replace(
+            config, frame_short_side=min(frame_sides), frame_long_side=max(frame_sides)
+        )
+    names = sorted({name for source in sources for name in source.categories})
+    if not names:
+        log.warning("no data set labels whole frames, so the detection head is not trained")
+    elif not (is_trained and set(names) <= set(config.labels)):
+        log.info("the detection head starts anew on %d classes", len(names))
+        return replace(config, classes=len(names), class_names=names)
+    return config
+
+
+def _take_weights(network: UnifiedTracker, start: UnifiedTracker) -> None:
+    weights = start.state_dict()
+    if getattr(network.config, "labels", None) != getattr(start.config, "labels", None):
+        weights |= {key: new for key, new in network.state_dict().items() if "class_head" in key}
+    network.load_state_dict(weights)
+
+
+def _objective(network: UnifiedTracker, *, is_trained: bool) -> nn.Module:
+    if isinstance(network, PaperTracker):
+        # Its batches are too small to give good statistics.
+        network.backbone.train(not is_trained)
+        return PaperObjective(network)
+    assert isinstance(network, NanoTracker)
+    if is_trained:  # Edge filters need no tuning, and their backward pass is a fifth of a step.
+        network.backbone.stride4.requires_grad_(False).eval()
+    return NanoObjective(network)
+
+
+def _raising(batches: Iterable[dict[str, Tensor] | InputError]) -> Iterator[dict[str, Tensor]]:
+    for batch in batches:
+        if isinstance(batch, InputError):
+            raise batch
+        yield batch
