@@ -1,126 +1,87 @@
-"""HOTA, MOTA, IDF1 and time per frame for people in MOTChallenge sequences, scored by TrackEval.
+"""HOTA, MOTA, IDF1 and time per frame for people in MOTChallenge sequences, beside two peers.
 
-python benchmarks/mot.py SEQUENCES DETECTOR [--every 1 10] [--bytetrack] [--model BUNDLE]
+python benchmarks/mot.py SEQUENCES DETECTOR [--every 1 10] [--peers bytetrack botsort]
+                         [--model BUNDLE] [--skip N] [--shake PERCENT]
 """
 
 import argparse
-import contextlib
-import io
+import itertools
 import tempfile
-import time
-from collections.abc import Callable, Iterable
-from functools import partial
 from pathlib import Path
 
 import numpy as np
-import trackeval
+from sot import plain_tracks
 
-from utt_deploy import Frame, Model, Tracker, Tracks, open_outputs, open_source
+from utt_deploy import Frame, Model, Tracker, Tracks
+from utt_deploy.datasets.sequences import find_sequences
 from utt_deploy.detectors.schedule import DetectionSchedule
+from utt_deploy.evaluation.mot import run_mot, score_mot
+from utt_deploy.evaluation.replay import Hardship, Step, as_step
+from utt_deploy.evaluation.report import OVERALL
+from utt_deploy.tracking.sight import Sight
 
-Step = Callable[[Frame], Tracks]
-METRICS = (trackeval.metrics.HOTA, trackeval.metrics.CLEAR, trackeval.metrics.Identity)
+OURS, PEERS = "utt-deploy", {"bytetrack": "ByteTrackTracker", "botsort": "BoTSORTTracker"}
 
 
-def start_ours(model: Model, detector: str, every: int, fps: float) -> Step:
+def start_ours(model: Model, detector: str, every: int) -> Step:
     tracker = Tracker(model, mode="mot", detector=detector, detect_every=every, classes=["person"])
     tracker.load_detector()
-    return lambda frame: tracker.update(frame.image, time_seconds=frame.time_seconds)
+    return as_step(tracker)
 
 
-def start_bytetrack(model: Model, detector: str, every: int, fps: float) -> Step:
-    """Roboflow's ByteTrack on the same detector. Between detections, boxes keep their velocity."""
+def start_peer(name: str, model: Model, detector: str, every: int, fps: float) -> Step:
+    """One of Roboflow's trackers on the same detector. In between, boxes keep their velocity."""
     import supervision
     import trackers
 
-    schedule = DetectionSchedule(detector, every, ["person"])
-    schedule.load(model.backend)
-    tracker = trackers.ByteTrackTracker(frame_rate=fps / every)
+    schedule = DetectionSchedule(model, detector, every, ["person"])
+    schedule.load()
+    tracker = getattr(trackers, PEERS[name])(frame_rate=fps / every)
     ids, xyxy, velocity = np.zeros(0, int), np.zeros((0, 4)), np.zeros((0, 4))
 
     def step(frame: Frame) -> Tracks:
         nonlocal ids, xyxy, velocity
-        found = schedule.detections(frame.image, None, model.backend, is_urgent=False)
+        found = schedule.detections(Sight(model, frame.image), None)
         if found is not None:
-            result = tracker.update(supervision.Detections(found.xyxy, confidence=found.scores))
+            given = supervision.Detections(found.xyxy, confidence=found.scores)
+            result = tracker.update(given, frame.image if name == "botsort" else None)
             result = result[result.tracker_id >= 0]
             before = dict(zip(ids, xyxy, strict=True))
             ids, xyxy = result.tracker_id + 1, result.xyxy
             moves = [box - before.get(key, box) for key, box in zip(ids, xyxy, strict=True)]
             velocity = np.reshape(moves, (-1, 4)) / every
-        ones, names = np.ones(len(ids)), np.full(len(ids), "")
         moved = xyxy + velocity * (frame.number % every)
-        return Tracks(ids, moved, ones, names, names, ones > 0)
+        moved[:, 2:] = np.maximum(moved[:, 2:], moved[:, :2])
+        return plain_tracks(ids, moved)
 
     return step
 
 
-def track(step: Step, frames: Iterable[Frame], out: Path) -> list[float]:
-    """Write a MOTChallenge file, and return the seconds that each frame took."""
-    seconds = []
-    with open_outputs([out]) as write:
-        for frame in frames:
-            before = time.perf_counter()
-            tracks = step(frame)
-            seconds.append(time.perf_counter() - before)
-            write(frame, tracks)
-    return seconds
-
-
-def score(sequences: Path, results: Path) -> dict[str, tuple[float, float, float]]:
-    """HOTA, MOTA and IDF1 of each NAME.txt in `results`, and of all of them pooled."""
-    counts: dict[str, list] = {}
-    with contextlib.redirect_stdout(io.StringIO()):
-        metrics = [metric() for metric in METRICS]
-        for name in sorted(path.stem for path in results.glob("*.txt")):
-            dataset = trackeval.datasets.MotChallenge2DBox(
-                {
-                    "GT_FOLDER": str(sequences),
-                    "TRACKERS_FOLDER": str(results.parent),
-                    "TRACKERS_TO_EVAL": [results.name],
-                    "TRACKER_SUB_FOLDER": "",
-                    "SKIP_SPLIT_FOL": True,
-                    "SEQ_INFO": {name: None},
-                    # Only the later benchmarks label classes, which say what to ignore.
-                    "BENCHMARK": "MOT17" if name.startswith("MOT") else "MOT15",
-                }
-            )
-            raw = dataset.get_raw_seq_data(results.name, name)
-            data = dataset.get_preprocessed_seq_data(raw, "pedestrian")
-            counts[name] = [metric.eval_sequence(data) for metric in metrics]
-    counts["pooled"] = [
-        metric.combine_sequences({name: row[index] for name, row in counts.items()})
-        for index, metric in enumerate(metrics)
-    ]
-    return {
-        name: (100 * hota["HOTA"].mean(), 100 * clear["MOTA"], 100 * identity["IDF1"])
-        for name, (hota, clear, identity) in counts.items()
-    }
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sequences", type=Path, help="has NAME/video.mp4, gt/ and seqinfo.ini")
+    parser.add_argument("sequences", type=Path, help="a data set in the MOTChallenge layout")
     parser.add_argument("detector")
     parser.add_argument("--every", type=int, nargs="+", default=[10])
-    parser.add_argument("--bytetrack", action="store_true")
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=[])
     parser.add_argument("--model", default="utt-nano")
+    parser.add_argument("--skip", type=int, default=1)
+    parser.add_argument("--shake", type=float, default=0)
     arguments = parser.parse_args()
-    model = Model(arguments.model)
-    starts = [start_ours, start_bytetrack] if arguments.bytetrack else [start_ours]
-    for every in arguments.every:
-        for start in starts:
-            begin = partial(start, model, arguments.detector, every)
-            seconds = []
-            with tempfile.TemporaryDirectory() as results:
-                for video in sorted(arguments.sequences.glob("*/video.mp4")):
-                    source, out = open_source(video), Path(results, f"{video.parent.name}.txt")
-                    seconds += track(begin(source.fps), list(source), out)
-                scores = score(arguments.sequences, Path(results))
-            title = start.__name__.removeprefix("start_")
-            print(f"{title}, every {every}: {1000 * np.mean(seconds):.1f} ms per frame")
-            for name, (hota, mota, idf1) in scores.items():
-                print(f"  {name:16} HOTA {hota:.1f}  MOTA {mota:.1f}  IDF1 {idf1:.1f}", flush=True)
+    model, hardship = Model(arguments.model), Hardship(arguments.skip, arguments.shake / 100)
+    sequences = find_sequences(arguments.sequences, "testing")
+    # Decoded first, so that the decoder's threads do not run against a tracker's.
+    videos = [(one.name, one.open().fps / hardship.skip, list(one.open())) for one in sequences]
+    for every, tracker in itertools.product(arguments.every, [OURS, *arguments.peers]):
+        setup, seconds = (model, arguments.detector, every), []
+        with tempfile.TemporaryDirectory() as results:
+            for name, fps, frames in videos:
+                step = start_ours(*setup) if tracker == OURS else start_peer(tracker, *setup, fps)
+                seconds.extend(run_mot(name, frames, step, Path(results), hardship))
+            scores = score_mot(sequences, Path(results), hardship.skip).scores[OVERALL]
+        figures = (f"{metric} {scores[metric]:.1f}" for metric in ("HOTA", "MOTA", "IDF1"))
+        print(
+            f"{tracker:10} K={every:<2}", *figures, f"{1000 * np.mean(seconds):.1f} ms", flush=True
+        )
 
 
 if __name__ == "__main__":

@@ -13,9 +13,9 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from sot import Start, opencv_trackers
+from sot import opencv_trackers
 
-from utt_deploy import Model, Tracker, boxes, open_source
+from utt_deploy import Frame, Model, Tracker, boxes, open_source
 
 SIZES = ((854, 480), (1920, 1080), (3840, 2160))
 COUNTS = (1, 10, 50, 200)
@@ -35,9 +35,11 @@ def start_detected(model: Model, frame: np.ndarray, xywh: np.ndarray) -> Callabl
     return tracker.update
 
 
-def start_instances(start: Start, frame: np.ndarray, xywh: np.ndarray) -> Callable:
-    steps = [start(frame, box) for box in xywh]
-    return lambda image: [step(image) for step in steps]
+def start_instances(start: Callable, frame: np.ndarray, xywh: np.ndarray) -> Callable:
+    steps = [start(box) for box in boxes.xywh_to_xyxy(xywh)]
+    for step in steps:
+        step(Frame(0, 0, frame))
+    return lambda image: [step(Frame(1, 0, image)) for step in steps]
 
 
 def median_ms(step: Callable, images: list[np.ndarray]) -> float:

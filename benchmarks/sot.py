@@ -1,36 +1,42 @@
 """Success AUC and time per frame on single-object sequences, beside OpenCV's trackers.
 
-python benchmarks/sot.py SEQUENCES [--peers FOLDER] [--model BUNDLE]
+python benchmarks/sot.py SEQUENCES [--peers FOLDER] [--model BUNDLE] [--skip N] [--shake PERCENT]
 """
 
 import argparse
-import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import cv2
 import numpy as np
 
-from utt_deploy import Model, Tracker, boxes, open_source
-
-# Starts on a frame and an x, y, w, h box, and returns the function that tracks one more frame.
-Start = Callable[[np.ndarray, np.ndarray], Callable[[np.ndarray], np.ndarray]]
-
-
-def start_ours(model: Model, frame: np.ndarray, xywh: np.ndarray) -> Callable:
-    tracker = Tracker(model, mode="sot")
-    tracker.add_target(frame, xywh=xywh)
-    return lambda image: tracker.update(image).xyxy[0]
+from utt_deploy import Frame, Model, Tracker, Tracks, boxes
+from utt_deploy.datasets.sequences import find_sequences
+from utt_deploy.evaluation.replay import Hardship, Step, as_step, replay
+from utt_deploy.evaluation.sot_metrics import Trajectory, score_trajectories
 
 
-def start_opencv(create: Callable, frame: np.ndarray, xywh: np.ndarray) -> Callable:
+def plain_tracks(ids: np.ndarray, xyxy: np.ndarray) -> Tracks:
+    ones, names = np.ones(len(ids)), np.full(len(ids), "")
+    return Tracks(ids, xyxy, ones, names, names, ones > 0)
+
+
+def start_opencv(create: Callable, xyxy: np.ndarray) -> Step:
     tracker = create()
-    tracker.init(frame, xywh.round().astype(int).tolist())
-    return lambda image: boxes.xywh_to_xyxy(np.array([tracker.update(image)[1]]))[0]
+
+    def step(frame: Frame) -> Tracks:
+        if frame.number == 0:
+            xywh = np.concatenate([xyxy[:2], xyxy[2:] - xyxy[:2]])
+            tracker.init(frame.image, xywh.round().astype(int).tolist())
+        else:
+            xywh = np.array(tracker.update(frame.image)[1])
+        return plain_tracks(np.ones(1), boxes.xywh_to_xyxy(xywh[None]))
+
+    return step
 
 
-def opencv_trackers(folder: Path) -> dict[str, Start]:
+def opencv_trackers(folder: Path) -> dict[str, Callable[[np.ndarray], Step]]:
     vit, nano = cv2.TrackerVit.Params(), cv2.TrackerNano.Params()
     vit.net = str(folder / "object_tracking_vittrack_2023sep.onnx")
     nano.backbone = str(folder / "nanotrack_backbone_sim.onnx")
@@ -41,28 +47,27 @@ def opencv_trackers(folder: Path) -> dict[str, Start]:
     }
 
 
-def measure(start: Start, images: Iterable[np.ndarray], xywh: np.ndarray) -> tuple[float, float]:
-    """One pass from the first box: success AUC over 21 IoU thresholds, and mean ms per update."""
-    frames = iter(images)
-    step = start(next(frames), xywh[0])
-    overlaps, seconds = [1.0], 0.0
-    for image, truth in zip(frames, boxes.xywh_to_xyxy(xywh[1:]), strict=True):
-        before = time.perf_counter()
-        box = step(image)
-        seconds += time.perf_counter() - before
-        if np.isfinite(truth).all():
-            overlaps.append(boxes.iou(box[None], truth[None]).item())
-    success = np.array(overlaps)[:, None] > np.linspace(0, 1, 21)
-    return 100 * success.mean(), 1000 * seconds / (len(xywh) - 1)
+def measure(
+    name: str, frames: list[Frame], truth: np.ndarray, step: Step, hardship: Hardship
+) -> tuple[float, float]:
+    """Success AUC, and mean ms for each frame after the first."""
+    rows = [(one.tracks.xyxy[0], one.seconds) for one in replay(name, frames, step, hardship)]
+    found, seconds = map(np.array, zip(*rows, strict=True))
+    size = np.array(frames[0].image.shape[1::-1])
+    run = Trajectory(truth[:: hardship.skip], found, np.ones(len(found)), size)
+    return score_trajectories({name: run}).scores[name]["AUC"], 1000 * seconds[1:].mean()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sequences", type=Path, help="has NAME/video.mp4 and groundtruth.txt")
+    parser.add_argument("sequences", type=Path, help="a data set that utt-eval reads")
     parser.add_argument("--peers", type=Path, help="folder with OpenCV's tracker models")
     parser.add_argument("--model", default="utt-nano")
+    parser.add_argument("--skip", type=int, default=1)
+    parser.add_argument("--shake", type=float, default=0)
     arguments = parser.parse_args()
-    trackers: dict[str, Start] = {"utt-deploy": partial(start_ours, Model(arguments.model))}
+    model, hardship = Model(arguments.model), Hardship(arguments.skip, arguments.shake / 100)
+    trackers = {"utt-deploy": lambda xyxy: as_step(Tracker(model, mode="sot"), xyxy)}
     if arguments.peers:
         trackers |= opencv_trackers(arguments.peers)
 
@@ -71,15 +76,15 @@ def main() -> None:
 
     print(" " * 22, *(f"{name:>17}" for name in trackers))
     results = {}
-    for video in sorted(arguments.sequences.glob("*/video.mp4")):
-        truth = np.loadtxt(video.with_name("groundtruth.txt"), delimiter=",")
+    for sequence in find_sequences(arguments.sequences, "testing"):
         # Decoded first, so that the decoder's threads do not run against a tracker's.
-        images = [frame.image for frame in open_source(video)]
-        name = video.parent.name
-        results[name] = np.array([measure(start, images, truth) for start in trackers.values()])
+        name, frames, truth = sequence.name, list(sequence.open()), sequence.target()[0]
+        steps = (start(truth[0]) for start in trackers.values())
+        results[name] = np.array([measure(name, frames, truth, step, hardship) for step in steps])
         show(name, results[name])
     show("mean", np.mean(list(results.values()), 0))
-    show("mean without DAVIS", np.mean([r for n, r in results.items() if "davis" not in n], 0))
+    if others := [row for name, row in results.items() if "davis" not in name]:
+        show("mean without DAVIS", np.mean(others, 0))
 
 
 if __name__ == "__main__":

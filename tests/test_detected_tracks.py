@@ -5,6 +5,7 @@ import pytest
 from scene import FRAMES, overlaps, picture, texture, truth
 
 from utt_deploy import Detections, InputError, Tracker
+from utt_deploy.detectors.mot_file import MotFileDetector
 
 NOTHING = np.zeros((0, 5))
 
@@ -81,6 +82,65 @@ def test_a_lost_track_returns_until_it_is_removed(tracker, seconds_hidden, ids):
     for number in (8, 9):
         tracks = tracker.update(picture(number), detections=truth(number))
     assert tracks.ids.tolist() == ids
+
+
+def test_lost_tracks_are_told_apart_by_look_when_they_return_swapped(tracker):
+    paths = np.array([[90, 90, 40, 50, 0, 0], [170, 90, 40, 50, 0, 0]])
+    tracker.update(picture(0, paths), detections=truth(0, paths), time_seconds=0)
+    for time in (0.4, 0.8):
+        tracker.update(picture(0, paths, hidden=[0, 1]), detections=NOTHING, time_seconds=time)
+    swapped = paths[::-1] + np.array([0, 40, 0, 0, 0, 0])
+    tracks = tracker.update(picture(0, swapped), detections=truth(0, swapped), time_seconds=1.2)
+    assert tracks.ids.tolist() == [1, 2]
+    assert overlaps(tracks.xyxy, truth(0, swapped)).min() > 0.9
+
+
+def test_a_weak_detection_keeps_a_track(tracker):
+    tracker.update(picture(0), detections=truth(0))
+    for number in range(1, FRAMES):
+        tracks = tracker.update(picture(number), detections=Detections(truth(number), [0.2, 0.2]))
+    assert tracks.ids.tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("mode", ["mot", "sot"])
+def test_tracks_follow_a_jolt_of_several_times_their_size(model, mode):
+    world = texture(3, 840, 560, cells=60) // 2 + 64
+    world[250:274, 400:420] = texture(0, 20, 24)
+    box, tracker = np.array([[400, 250, 420, 274]]), Tracker(model, mode=mode, detector=None)
+    for number, (left, top) in enumerate([(100, 100)] * 3 + [(160, 70), (95, 105)]):
+        frame, there = world[top : top + 360, left : left + 640], box - (left, top, left, top)
+        if number == 0 and mode == "sot":
+            tracker.add_target(frame, xyxy=there[0])
+        tracks = tracker.update(frame, detections=there if (number, mode) == (0, "mot") else None)
+        assert len(tracks) == 1 and overlaps(tracks.xyxy, there) > 0.6
+
+
+def test_a_hidden_track_coasts_by_time_and_not_by_frames(tracker):
+    blank = np.zeros((240, 640, 3), np.uint8)
+    for time in [*np.arange(12) / 30, 0.8, 0.83, 1.2]:
+        box = [20 + 300 * time, 50, 60 + 300 * time, 130]
+        tracks = tracker.update(blank, detections=Detections([box]), time_seconds=time)
+        assert tracks.ids.tolist() == [1]
+
+
+@pytest.mark.parametrize("times", [[5] * 8, [9, 10, 0, 0.04, 0.08, 0.08, 0.12, 0.16]])
+def test_a_clock_that_stalls_or_restarts_does_no_harm(tracker, times):
+    for number, time in enumerate(times):
+        found = None if number else truth(0)
+        tracks = tracker.update(picture(number), detections=found, time_seconds=time)
+    assert overlaps(tracks.xyxy, truth(7)).min() > 0.7
+
+
+@pytest.mark.parametrize(("hidden", "runs"), [([], [0, 10, 20]), ([0], [0, 5, 20])])
+def test_the_detector_runs_early_for_unsure_tracks_and_no_more_often(
+    model, det_file, monkeypatch, hidden, runs
+):
+    seen, detect = [], MotFileDetector.detect
+    monkeypatch.setattr(MotFileDetector, "detect", lambda *a: seen.append(a[2]) or detect(*a))
+    tracker = Tracker(model, mode="mot", detector=det_file, detect_every=10)
+    for number in range(25):
+        tracker.update(picture(number, hidden=hidden if number in (2, 3, 4) else ()))
+    assert seen == runs
 
 
 def test_a_track_that_the_detector_keeps_missing_ends(tracker):

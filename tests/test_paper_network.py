@@ -69,7 +69,9 @@ def run(request, paper):
 
 
 def close(actual, expected, tolerance):
-    np.testing.assert_allclose(np.reshape(actual, expected.shape), expected, rtol=0, atol=tolerance)
+    np.testing.assert_allclose(
+        np.asarray(actual).reshape(expected.shape), expected, rtol=0, atol=tolerance
+    )
 
 
 def channels(maps, step):

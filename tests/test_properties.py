@@ -24,9 +24,11 @@ def test_iou_is_a_symmetric_share(first, second):
     assert ((overlap >= 0) & (overlap <= 1 + 1e-9)).all()
     np.testing.assert_allclose(overlap, boxes.iou(second, first).T)
     np.testing.assert_allclose(boxes.iou(first, first).diagonal(), 1)
+    generalised = boxes.generalised_iou(first, second)
+    assert ((generalised >= -1) & (generalised <= overlap + 1e-9)).all()
 
 
-@given(arrays(float, st.tuples(st.integers(0, 4), st.integers(0, 4)), elements=st.floats(0, 1)))
+@given(arrays(float, st.tuples(st.integers(0, 4), st.integers(0, 4)), elements=st.floats(-3, 2)))
 def test_matching_is_one_to_one_and_the_best(similarity):
     rows, columns = match(similarity, 0.3)
     assert len(set(rows)) == len(set(columns)) == len(rows)

@@ -115,7 +115,7 @@ def _run(
         options["classes"] = ["person"]
     tracker = new_tracker(mode="mot", **options)
     tracker.load_detector()
-    return run_mot(sequence, as_step(tracker), results, hardship)
+    return run_mot(sequence.name, sequence.open(), as_step(tracker), results, hardship)
 
 
 def _score(sequences: list[Sequence], results: Path, skip: int) -> Report | None:

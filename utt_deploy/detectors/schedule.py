@@ -63,21 +63,35 @@ class DetectionSchedule:
         return self._wanted(given if isinstance(given, Detections) else Detections.from_rows(given))
 
     def detections(
-        self, picture: Picture, given: Detections | None, *, is_urgent: bool
+        self,
+        picture: Picture,
+        given: Detections | None,
+        *,
+        is_urgent: bool = False,
+        is_wanted: bool = False,
     ) -> Detections | None:
-        """The next frame's objects: those `given`, the detector's if it is due, or None."""
+        """The next frame's objects: those `given`, the detector's if it is due, or None.
+
+        An urgent run is an extra one. A wanted one is the next, up to half an interval early, so
+        that the detector costs no more on average.
+        """
         found = given
         if given is None:
             self.load()
-            if self._detector and (is_urgent or self._index >= self._due_index):
+            early = self._every() // 2 * is_wanted
+            if self._detector and (is_urgent or self._index >= self._due_index - early):
                 detected = self._detector.detect(picture, self._index)
                 found = None if detected is None else self._wanted(detected)
         elif self._source == "auto" and self._detector is None:
             self._source = None  # The caller has a detector, so ours is never downloaded.
         if found is not None and self._detector:
-            self._due_index = self._index + (self._interval or self._detector.default_interval)
+            is_early = given is None and not is_urgent and self._index < self._due_index
+            self._due_index = (self._due_index if is_early else self._index) + self._every()
         self._index += 1
         return found
+
+    def _every(self) -> int:
+        return self._interval or (self._detector.default_interval if self._detector else 1)
 
     def _wanted(self, found: Detections) -> Detections:
         if self._classes and len(found):

@@ -9,18 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from utt_deploy import InputError, open_outputs
+from utt_deploy import Frame, InputError, open_outputs
 from utt_deploy.datasets.sequences import Sequence
 from utt_deploy.evaluation.replay import Hardship, Step, replay
 from utt_deploy.evaluation.report import OVERALL, Curve, Report
 from utt_deploy.io.rows import BOX, read_mot_rows
 
 
-def run_mot(sequence: Sequence, step: Step, results: Path, hardship: Hardship) -> np.ndarray:
+def run_mot(
+    name: str, frames: Iterable[Frame], step: Step, results: Path, hardship: Hardship
+) -> np.ndarray:
     """Write the sequence's result file, and return the seconds that each frame took."""
     seconds = []
-    with open_outputs([results / f"{sequence.name}.txt"]) as write:
-        for tracked in replay(sequence.name, sequence.open(), step, hardship):
+    with open_outputs([results / f"{name}.txt"]) as write:
+        for tracked in replay(name, frames, step, hardship):
             write(tracked.frame, tracked.tracks)
             seconds.append(tracked.seconds)
     return np.array(seconds)

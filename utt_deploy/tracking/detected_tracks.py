@@ -11,8 +11,10 @@ import numpy as np
 
 from utt_deploy import boxes
 from utt_deploy.detectors.detections import UNNAMED, Detections
-from utt_deploy.tracking.association import match
+from utt_deploy.tracking.association import likeness, match, remoteness
+from utt_deploy.tracking.camera import Moment
 from utt_deploy.tracking.model import Model
+from utt_deploy.tracking.rates import share
 from utt_deploy.tracking.sight import Sight
 from utt_deploy.tracking.table import Table, track_table
 
@@ -21,20 +23,31 @@ TENTATIVE, ACTIVE, LOST = range(3)
 # Each detection adds what its score has above DOUBTFUL_SCORE to a track's evidence, so one strong
 # detection is convincing, and so are several middling ones in a row.
 BIRTH_SCORE, DOUBTFUL_SCORE, STRONG_SCORE = 0.5, 0.4, 0.6
-MATCH_IOU, WEAK_MATCH_IOU, SAME_OBJECT_IOU, DUPLICATE_IOU = 0.2, 0.45, 0.6, 0.8
-LOST_MATCH_WEIGHT = 0.9
+WEAK_MATCH_IOU, SAME_OBJECT_IOU, DUPLICATE_IOU = 0.45, 0.6, 0.8
+# A pair's affinity is its IoU, plus its likeness above NEUTRAL_LIKENESS, less its remoteness.
+MIN_AFFINITY, NEUTRAL_LIKENESS, LIKENESS_WEIGHT, REMOTENESS_WEIGHT = 0.2, 0.2, 1.0, 0.5
 # The presence that a track needs: to stay, to come back, and after the detector has missed it.
-KEEP_PRESENCE, REVIVE_PRESENCE, MISSED_PRESENCE = 0.4, 0.6, 0.9
+KEEP_PRESENCE, REVIVE_PRESENCE, MISSED_PRESENCE = 0.6, 0.7, 0.9
 # A track that the detector keeps missing is stale: it has probably settled on the background.
 MAX_MISSES, MAX_UNCONFIRMED_SECONDS = 2, 0.25
-MAX_LOST_SECONDS = 2.0
-MIN_SHARE_IN_FRAME = 0.3
-# How far each estimate moves towards one measurement.
-SIZE_RATE, VELOCITY_RATE, DETECTION_RATE, TEMPLATE_RATE = 0.15, 0.15, 0.8, 0.2
-CATCH_UP_RATE = 0.5
+COVERED_IOU, COVERED_SECONDS = 0.4, 0.05
+MAX_LOST_SECONDS = 6.0
+MIN_SHARE_IN_FRAME = 0.5
+# Time constants: of a track's size, velocity and look, and of a lost one's speed and place.
+SIZE_SECONDS, VELOCITY_SECONDS, LOOK_SECONDS, COAST_SECONDS, PLACE_SECONDS = (
+    0.25,
+    0.5,
+    1.2,
+    1.5,
+    1.5,
+)
+# How far a detection moves a box towards itself, and corrects the speed of one that was not seen.
+DETECTION_RATE, CATCH_UP_RATE = 0.65, 0.5
 # Detections closer together than this repeat each other's errors, so they count for less.
 INDEPENDENT_SECONDS = 0.3
 MAX_LABEL_VOTES = 5.0
+# The detector is wanted early once the model has lost this share of the tracks.
+UNSURE_SHARE = 0.1
 
 
 class DetectedTracks:
@@ -45,79 +58,48 @@ class DetectedTracks:
             state=TENTATIVE,
             evidence=0.0,
             misses=0,
-            frames_unseen=0,
+            covered_at=-np.inf,
             label_votes=0.0,
             detected_at=0.0,
             seen_at=0.0,
         )
         self._has_detected = False
 
-    def update(self, sight: Sight, found: Detections | None, picked: Table, now: float) -> None:
-        self._follow(sight, now)
+    def update(self, sight: Sight, found: Detections | None, picked: Table, moment: Moment) -> None:
+        if moment.is_cut:
+            self.table.drop(np.ones(len(self.table), bool))
+            self._has_detected = False
+        if len(self.table):
+            self._follow(sight, moment)
         if found is not None:
-            self._absorb(sight, found.inside(sight.size), picked, now)
+            self._absorb(sight, found.inside(sight.size), picked, moment.now)
 
-    def _follow(self, sight: Sight, now: float) -> None:
+    def active(self) -> np.ndarray:
+        return self.table["state"] == ACTIVE
+
+    def are_unsure(self) -> bool:
+        """Whether the model has lost many of the tracks that the detector last saw."""
+        states = self.table["state"][self.table["misses"] == 0]
+        return bool(np.count_nonzero(states == LOST) > UNSURE_SHARE * len(states))
+
+    def _follow(self, sight: Sight, moment: Moment) -> None:
         """Move every track onto this frame."""
-        table = self.table
-        if not len(table):
-            return
+        table, (now, elapsed, jolt, _) = self.table, moment
         table.drop(~self.active() & (now - table["seen_at"] > MAX_LOST_SECONDS))
-        table["xyxy"] += np.tile(table["velocity"], 2)
+        table["xyxy"] += np.tile(table["velocity"] * elapsed + jolt, 2)
         # Only a detection can bring a stale track back, so the model need not look for it.
-        held = self._refine(sight, np.flatnonzero(~self._is_stale(now)))
+        held = self._refine(sight, np.flatnonzero(~self._is_stale(now)), elapsed)
         table["state"][self.active()] = LOST
-        table["frames_unseen"] += 1
         self._mark_seen(held, now)
-        inside = boxes.areas(boxes.clip(table["xyxy"], sight.size)) / boxes.areas(table["xyxy"])
-        table.drop(inside < MIN_SHARE_IN_FRAME)
+        table["velocity"][~self.active()] *= 1 - share(elapsed, COAST_SECONDS)
+        table.drop(boxes.share_inside(table["xyxy"], sight.size) < MIN_SHARE_IN_FRAME)
         table["xyxy"] = boxes.keep_in_reach(table["xyxy"], sight.size)
         # When two tracks end up on one object, the less sure one has lost its own.
         active = np.flatnonzero(self.active())
         active = active[np.lexsort((-table["score"][active], table["misses"][active]))]
         table["state"][active[_repeats_earlier(table["xyxy"][active])]] = LOST
 
-    def _absorb(self, sight: Sight, found: Detections, picked: Table, now: float) -> None:
-        """Correct the tracks with a frame's detections, and start tracks for the new ones.
-
-        The user's `picked` targets compete for the detections, so that none is tracked twice.
-        """
-        table, count = self.table, len(self.table)
-        watched = np.flatnonzero(picked["visible"])
-        overlap = boxes.iou(np.concatenate([table["xyxy"], picked["xyxy"][watched]]), found.xyxy)
-        similarity = overlap * ((found.scores >= STRONG_SCORE) | (overlap > WEAK_MATCH_IOU))
-        # A detector may call one box a car and then a truck; a different box is another object.
-        is_other_class = table["label"].astype(str)[:, None] != found.labels
-        similarity[:count][is_other_class & (overlap[:count] < SAME_OBJECT_IOU)] = 0
-        similarity[:count][table["state"] == LOST] *= LOST_MATCH_WEIGHT
-        # A picked box may be only a part of the detected object, and then both are wanted.
-        similarity[count:] *= overlap[count:] > WEAK_MATCH_IOU
-        rows, columns = match(similarity, MATCH_IOU)
-        is_ours = rows < count
-        claimed = found[columns[~is_ours]]
-        for row, label, score in zip(
-            watched[rows[~is_ours] - count], claimed.labels, claimed.scores, strict=True
-        ):
-            if picked["label"][row] == UNNAMED and score >= BIRTH_SCORE:
-                picked["label"][row] = str(label)
-
-        is_new = (found.scores >= BIRTH_SCORE) & ~(overlap[rows] > SAME_OBJECT_IOU).any(0)
-        is_new[columns] = False
-        table["misses"] += 1
-        self._correct(sight, rows[is_ours], found[columns[is_ours]], now)
-        table.drop((table["state"] == TENTATIVE) & (table["misses"] > 0))
-        table["state"][self._is_stale(now)] = LOST
-        self._start(sight, found[is_new], now)
-        self._has_detected = True
-
-    def clear(self) -> None:
-        self.table.drop(np.ones(len(self.table), bool))
-        self._has_detected = False
-
-    def active(self) -> np.ndarray:
-        return self.table["state"] == ACTIVE
-
-    def _refine(self, sight: Sight, rows: np.ndarray) -> np.ndarray:
+    def _refine(self, sight: Sight, rows: np.ndarray, elapsed: float) -> np.ndarray:
         """Let the model move these tracks from their predicted boxes; returns those it sees."""
         table = self.table
         expected = table["xyxy"][rows]
@@ -127,33 +109,86 @@ class DetectedTracks:
         trust = (seen.presence * held)[:, None]
         centre, extent = boxes.centres(expected), boxes.extents(expected)
         surprise = (boxes.centres(seen.xyxy) - centre) * trust
-        extent = extent * (boxes.extents(seen.xyxy) / extent) ** (SIZE_RATE * trust)
+        growth = boxes.extents(seen.xyxy) / extent
+        extent = extent * growth ** (share(elapsed, SIZE_SECONDS) * trust)
         table["xyxy"][rows] = boxes.from_centres(centre + surprise, extent)
-        table["velocity"][rows] += VELOCITY_RATE * surprise
+        table["velocity"][rows] += surprise / (elapsed + VELOCITY_SECONDS)
         if self.model.has_presence:
             table["score"][rows] = seen.presence
         return rows[held]
 
-    def _correct(self, sight: Sight, rows: np.ndarray, found: Detections, now: float) -> None:
+    def _absorb(self, sight: Sight, found: Detections, picked: Table, now: float) -> None:
+        """Correct the tracks with a frame's detections, and start tracks for the new ones.
+
+        The user's `picked` targets compete for the detections, so that none is tracked twice.
+        """
+        table, count = self.table, len(self.table)
+        is_clear = found.scores >= BIRTH_SCORE
+        looks = np.zeros((len(found), *self.model.look_shape), np.float32)
+        looks[is_clear] = sight.embed(found.xyxy[is_clear], for_search=False)
+        watched = np.flatnonzero(picked["visible"])
+        overlap = boxes.iou(np.concatenate([table["xyxy"], picked["xyxy"][watched]]), found.xyxy)
+        # A picked box may be only a part of the detected object, and then both are wanted.
+        claims = (overlap[count:] + LIKENESS_WEIGHT / 2) * (overlap[count:] > WEAK_MATCH_IOU)
+        affinity = self._affinity(found, looks, overlap[:count], now)
+        rows, columns = match(np.concatenate([affinity, claims]), MIN_AFFINITY)
+        is_ours = rows < count
+        for row, column in zip(watched[rows[~is_ours] - count], columns[~is_ours], strict=True):
+            if picked["label"][row] == UNNAMED and is_clear[column]:
+                picked["label"][row] = str(found.labels[column])
+
+        is_new = is_clear & ~(boxes.iou(found.xyxy[columns], found.xyxy) > SAME_OBJECT_IOU).any(0)
+        is_new[columns] = False
+        table["misses"] += 1
+        ours = columns[is_ours]
+        self._correct(rows[is_ours], found[ours], looks[ours], now)
+        table.drop((table["state"] == TENTATIVE) & (table["misses"] > 0))
+        # A missed track on top of a detection of its class has slid onto it, or is hidden by it.
+        on_top = (boxes.iou(table["xyxy"], found.xyxy) > COVERED_IOU) & self._same_class(found)
+        table["covered_at"][(table["misses"] > 0) & on_top[:, is_clear].any(1)] = now
+        table["state"][self._is_stale(now)] = LOST
+        self._start(found[is_new], looks[is_new], now)
+        self._has_detected = True
+
+    def _affinity(
+        self, found: Detections, looks: np.ndarray, overlap: np.ndarray, now: float
+    ) -> np.ndarray:
+        table = self.table
+        is_clear = found.scores >= BIRTH_SCORE
+        affinity = overlap * (1 - share(now - table["seen_at"], PLACE_SECONDS))[:, None]
+        # What the paper's model makes of a look has not been measured.
+        if self.model.has_presence:
+            alike = likeness(table["template"], looks) - NEUTRAL_LIKENESS
+            remote = remoteness(table["xyxy"], found.xyxy, now - table["detected_at"])
+            affinity += (LIKENESS_WEIGHT * alike - REMOTENESS_WEIGHT * remote) * is_clear
+        # A weak detection can only confirm a box, and a detector may call one box a car and then a
+        # truck. With a different box, either is another object.
+        affinity[~is_clear & (overlap < WEAK_MATCH_IOU)] = 0
+        affinity[~self._same_class(found) & (overlap < SAME_OBJECT_IOU)] = 0
+        return affinity
+
+    def _same_class(self, found: Detections) -> np.ndarray:
+        return self.table["label"].astype(str)[:, None] == found.labels
+
+    def _correct(self, rows: np.ndarray, found: Detections, looks: np.ndarray, now: float) -> None:
         table = self.table
         rate = DETECTION_RATE * np.minimum(found.scores / STRONG_SCORE, 1)
         # Where the model has not kept up, the detection alone gives place and speed.
-        unseen = table["frames_unseen"][rows]
-        rate[unseen > 0] = 1
+        unseen = now - table["seen_at"][rows]
+        is_off = (unseen > 0) | (boxes.paired_iou(found.xyxy, table["xyxy"][rows]) < WEAK_MATCH_IOU)
+        rate[is_off] = 1
         surprise = boxes.centres(found.xyxy) - boxes.centres(table["xyxy"][rows])
-        gain = CATCH_UP_RATE * (unseen > 0) / np.maximum(unseen, 1)
+        gain = CATCH_UP_RATE * (unseen > 0) / np.maximum(unseen, 1e-2)
         table["velocity"][rows] += gain[:, None] * surprise
         table["xyxy"][rows] += rate[:, None] * (found.xyxy - table["xyxy"][rows])
-        looks = sight.embed(table["xyxy"][rows], for_search=False)
-        novelty = np.clip((now - table["detected_at"][rows]) / INDEPENDENT_SECONDS, 0.1, 1)
-        change = looks - table["template"][rows]
+        since = np.clip(now - table["detected_at"][rows], 0.03, INDEPENDENT_SECONDS)
         # Only a model with a presence score was trained on mixed templates.
         is_mixed = self.model.has_presence
-        table["template"][rows] += (
-            TEMPLATE_RATE * novelty[:, None, None] * change if is_mixed else change
-        )
+        learnt = (found.scores >= BIRTH_SCORE) * (share(since, LOOK_SECONDS) if is_mixed else 1)
+        table["template"][rows] += learnt[:, None, None] * (looks - table["template"][rows])
         surplus = np.maximum(found.scores - DOUBTFUL_SCORE, 0)
-        table["evidence"][rows] = np.maximum(table["evidence"][rows] + novelty * surplus, surplus)
+        evidence = table["evidence"][rows] + surplus * since / INDEPENDENT_SECONDS
+        table["evidence"][rows] = np.maximum(evidence, surplus)
         # A running majority vote: one odd label does not rename a track.
         agrees = table["label"][rows] == found.labels
         votes = table["label_votes"][rows] + np.where(agrees, found.scores, -found.scores)
@@ -163,20 +198,24 @@ class DetectedTracks:
         table["misses"][rows], table["detected_at"][rows] = 0, now
         self._mark_seen(rows, now)
 
-    def _start(self, sight: Sight, found: Detections, now: float) -> None:
-        found = found[np.argsort(-found.scores, kind="stable")]
+    def _start(self, found: Detections, looks: np.ndarray, now: float) -> None:
+        order = np.argsort(-found.scores, kind="stable")
         # Detectors sometimes give one object two boxes, or two classes.
-        found = found[~_repeats_earlier(found.xyxy)][: self.capacity - len(self.table)]
-        if not len(found):
+        order = order[~_repeats_earlier(found.xyxy[order])]
+        if len(order) > self.capacity - len(self.table):
+            self.table.drop(self.table["state"] == LOST)
+        order = order[: self.capacity - len(self.table)]
+        if not len(order):
             return
+        found = found[order]
         self.table.append(
-            id=[next(self.new_ids) for _ in range(len(found))],
+            id=[next(self.new_ids) for _ in order],
             xyxy=found.xyxy,
             score=found.scores,
             evidence=found.scores - DOUBTFUL_SCORE,
             label=found.labels,
             label_votes=found.scores,
-            template=sight.embed(found.xyxy, for_search=False),
+            template=looks[order],
             detected_at=now,
             seen_at=now,
         )
@@ -186,13 +225,15 @@ class DetectedTracks:
     def _mark_seen(self, rows: np.ndarray, now: float) -> None:
         is_convincing = self.table["evidence"][rows] >= STRONG_SCORE - DOUBTFUL_SCORE
         self.table["state"][rows] = np.where(is_convincing, ACTIVE, TENTATIVE)
-        self.table["seen_at"][rows], self.table["frames_unseen"][rows] = now, 0
+        self.table["seen_at"][rows] = now
 
     def _is_stale(self, now: float) -> np.ndarray:
         if not self.model.has_presence:  # Then only the detector can vouch for a track.
             return self.table["misses"] > 0
-        unconfirmed = now - self.table["detected_at"] > MAX_UNCONFIRMED_SECONDS
-        return unconfirmed & (self.table["misses"] >= MAX_MISSES)
+        table = self.table
+        is_covered = (table["misses"] > 0) & (now - table["covered_at"] < COVERED_SECONDS)
+        unconfirmed = now - table["detected_at"] > MAX_UNCONFIRMED_SECONDS
+        return is_covered | (unconfirmed & (table["misses"] >= MAX_MISSES))
 
 
 def _repeats_earlier(xyxy: np.ndarray) -> np.ndarray:

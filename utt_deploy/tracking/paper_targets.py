@@ -7,6 +7,7 @@ import numpy as np
 
 from utt_deploy import boxes
 from utt_deploy.bundle import ViewRules
+from utt_deploy.tracking.camera import Moment
 from utt_deploy.tracking.picked import PickedTargets
 from utt_deploy.tracking.sight import Sight
 from utt_deploy.tracking.views import Views
@@ -54,7 +55,7 @@ class PaperTargets(PickedTargets):
     def _look(self, sight: Sight, xyxy: np.ndarray) -> np.ndarray:
         return sight.embed(xyxy, for_search=True, views=[AuthorsCrop(xyxy, 0, sight.rules)])
 
-    def _move(self, sight: Sight, rows: slice | np.ndarray, now: float) -> None:
+    def _move(self, sight: Sight, rows: slice | np.ndarray, moment: Moment) -> None:
         before, templates = self.table["xyxy"][rows], self.table["template"][rows]
         crops = (AuthorsCrop(before, row, sight.rules) for row in range(len(before)))
         seen = sight.locate(before, templates, search=True, views=crops).xyxy

@@ -7,6 +7,7 @@ import numpy as np
 
 from utt_deploy import boxes
 from utt_deploy.detectors.detections import MIN_SCORE, Detections
+from utt_deploy.tracking.camera import Moment
 from utt_deploy.tracking.model import Model
 from utt_deploy.tracking.sight import Sight
 from utt_deploy.tracking.table import Table, track_table
@@ -27,7 +28,7 @@ class PaperTracks:
         self._xyxy = np.zeros((0, 4))
         self._looks = np.zeros((0, *model.look_shape), np.float32)
 
-    def update(self, sight: Sight, found: Detections | None, picked: Table, now: float) -> None:
+    def update(self, sight: Sight, found: Detections | None, picked: Table, moment: Moment) -> None:
         table, active = self.table, self.active()
         if active.any():
             self._xyxy = sight.locate(self._xyxy, self._looks, search=False).xyxy
@@ -42,6 +43,9 @@ class PaperTracks:
 
     def active(self) -> np.ndarray:
         return self.table["candidate"] != NO_CANDIDATE
+
+    def are_unsure(self) -> bool:
+        return False
 
     def _associate(self, candidates: Detections) -> None:
         table = self.table

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from utt_deploy.tracking.camera import Moment
 from utt_deploy.tracking.model import Model
 from utt_deploy.tracking.sight import Sight
 from utt_deploy.tracking.table import track_table
@@ -26,15 +27,15 @@ class PickedTargets(ABC):
         self.table.drop(self.table["id"] == target_id)
         self._fresh_crops.pop(target_id, None)
 
-    def follow(self, sight: Sight, now: float) -> None:
+    def follow(self, sight: Sight, moment: Moment) -> None:
         if len(self.table):
-            self._move(sight, self._rows_that_may_have_moved(sight), now)
+            self._move(sight, self._rows_that_may_have_moved(sight), moment)
 
     @abstractmethod
     def _look(self, sight: Sight, xyxy: np.ndarray) -> np.ndarray: ...
 
     @abstractmethod
-    def _move(self, sight: Sight, rows: slice | np.ndarray, now: float) -> None: ...
+    def _move(self, sight: Sight, rows: slice | np.ndarray, moment: Moment) -> None: ...
 
     def _rows_that_may_have_moved(self, sight: Sight) -> slice | np.ndarray:
         """On the very picture that a target was picked in, the user's box is the answer."""

@@ -37,7 +37,7 @@ class Table:
 
 
 def track_table(look_shape: tuple[int, ...], **more: Any) -> Table:
-    """The columns that every track has. Velocity is in pixels a frame."""
+    """The columns that every track has. Velocity is in pixels a second."""
     return Table(
         id=np.int64(0),
         xyxy=np.zeros(4),

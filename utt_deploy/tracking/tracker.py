@@ -5,7 +5,7 @@ import logging
 import math
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal, cast, get_args
+from typing import Literal, get_args
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from utt_deploy.detectors.detections import UNNAMED, Detections
 from utt_deploy.detectors.schedule import DetectionSchedule
 from utt_deploy.errors import InputError
 from utt_deploy.storage import SHIPPED_MODEL
-from utt_deploy.tracking.cuts import CutDetector
+from utt_deploy.tracking.camera import Camera, Moment
 from utt_deploy.tracking.detected_tracks import SAME_OBJECT_IOU, DetectedTracks
 from utt_deploy.tracking.inputs import DEFAULT_FPS, BoxLike, picked_box, size_of
 from utt_deploy.tracking.model import Model
@@ -29,6 +29,7 @@ Mode = Literal["sot", "mot", "unified"]
 Policy = Literal["default", "paper"]
 
 MAX_TARGETS = 2000
+MAX_COAST_SECONDS = 0.5
 
 log = logging.getLogger(__name__)
 
@@ -93,8 +94,9 @@ class Tracker:
                 model.bundle.name,
             )
         self._frame_size: np.ndarray | None = None
-        self._cuts = CutDetector()
-        self._now: float | None = None
+        self._camera = Camera()
+        self._given_time: float | None = None
+        self._now = 0.0
 
     def load_detector(self) -> None:
         """Download, export and load the detector now, which the first `update` otherwise does."""
@@ -155,20 +157,26 @@ class Tracker:
         if detections is not None and self.mode == "sot":
             raise InputError("sot mode takes no detections; use unified mode")
         if time_seconds is None:
-            time_seconds = 0.0 if self._now is None else self._now + 1 / DEFAULT_FPS
+            time_seconds = 0.0 if self._given_time is None else self._given_time + 1 / DEFAULT_FPS
         elif not math.isfinite(time_seconds):
             raise InputError(f"time_seconds must be a finite number, got {time_seconds}")
         sight = Sight(self.model, frame)
         given = self._schedule.accept(detections)
-        is_cut = not self._is_paper and self._cuts.is_cut(sight.frame)
-        found = self._schedule.detections(sight, given, is_urgent=is_cut)
-        if is_cut:
-            cast(UserTargets, self._picked).doubt()
-            cast(DetectedTracks, self._detected).clear()
-        self._frame_size, self._now = frame_size, time_seconds
+        jolt, is_cut = (np.zeros(2), False) if self._is_paper else self._camera.watch(sight.frame)
+        is_unsure = self._detected.are_unsure()
+        found = self._schedule.detections(sight, given, is_urgent=is_cut, is_wanted=is_unsure)
+        # A clock that stalls or is set back must not stop the tracks, nor a pause fling them away.
+        elapsed = 0.0 if self._given_time is None else time_seconds - self._given_time
+        elapsed = elapsed if elapsed > 0 else 1 / DEFAULT_FPS
+        self._frame_size, self._given_time, self._now = (
+            frame_size,
+            time_seconds,
+            self._now + elapsed,
+        )
+        moment = Moment(self._now, min(elapsed, MAX_COAST_SECONDS), jolt, is_cut)
 
-        self._picked.follow(sight, time_seconds)
-        self._detected.update(sight, found, self._picked.table, time_seconds)
+        self._picked.follow(sight, moment)
+        self._detected.update(sight, found, self._picked.table, moment)
         return self._report(frame_size)
 
     def _pick(

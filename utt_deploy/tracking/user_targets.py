@@ -3,17 +3,17 @@
 import numpy as np
 
 from utt_deploy import boxes
+from utt_deploy.tracking.camera import Moment
 from utt_deploy.tracking.model import Model
 from utt_deploy.tracking.picked import PickedTargets
+from utt_deploy.tracking.rates import share
 from utt_deploy.tracking.sight import Sight, Sighting
 
 # The template mixes the picked look, which cannot drift, with a running mean of recent looks.
 RECENT_SHARE = 0.35
-# The rate is for one frame; a look that stands for several frames counts that many times.
-LOOK_RATE = 0.06
 LOOK_PRESENCE = 0.8
-SIZE_RATE = 0.45
-VELOCITY_RATE = 0.3
+# Time constants of the recent look, the size and the velocity.
+LOOK_SECONDS, SIZE_SECONDS, VELOCITY_SECONDS = 0.55, 0.04, 0.1
 VELOCITY_TRUST = 0.4
 # A target is calm if it is clearly seen this near to where it was expected, in box sizes. The
 # target transformer alone then follows it, at half the cost, for a few frames between searches.
@@ -32,24 +32,21 @@ class UserTargets(PickedTargets):
             unsearched=0,
         )
 
-    def doubt(self) -> None:
-        """After a cut, a fair likeness near the old place is almost surely something else."""
-        is_old = ~np.isin(self.table["id"], list(self._fresh_crops))
-        self.table["needed"][is_old], self.table["calm"] = NEW_SHOT_PRESENCE, False
-
     def _look(self, sight: Sight, xyxy: np.ndarray) -> np.ndarray:
         return sight.embed(xyxy, for_search=True)
 
-    def _move(self, sight: Sight, rows: slice | np.ndarray, now: float) -> None:
+    def _move(self, sight: Sight, rows: slice | np.ndarray, moment: Moment) -> None:
         table = self.table
         if not self.model.has_presence:
             # Nothing tells a good box from a bad one, so none is doubted and none is learnt from.
             seen = sight.locate(table["xyxy"][rows], table["template"][rows], search=True)
             table["xyxy"][rows] = boxes.keep_in_reach(seen.xyxy, sight.size)
             return
-        before, velocity = table["xyxy"][rows], table["velocity"][rows]
-        centre, extent = boxes.centres(before), boxes.extents(before)
-        expected = boxes.from_centres(centre + VELOCITY_TRUST * velocity, extent)
+        if moment.is_cut:  # A fair likeness near the old place is almost surely something else.
+            table["needed"][rows], table["calm"][rows] = NEW_SHOT_PRESENCE, False
+        before, velocity, elapsed = table["xyxy"][rows], table["velocity"][rows], moment.elapsed
+        centre, extent = boxes.centres(before) + moment.jolt, boxes.extents(before)
+        expected = boxes.from_centres(centre + VELOCITY_TRUST * elapsed * velocity, extent)
         first, drift = table["template"][rows], table["drift"][rows]
         templates = first + RECENT_SHARE * drift
         unsearched = table["unsearched"][rows]
@@ -61,12 +58,16 @@ class UserTargets(PickedTargets):
         # A lost target keeps its place, size and look, or it would settle on the background.
         step = (boxes.centres(seen.xyxy) - centre) * visible[:, None]
         growth = boxes.extents(seen.xyxy) / extent
-        extent = extent * growth ** (SIZE_RATE * seen.presence * visible)[:, None]
+        extent = (
+            extent * growth ** (share(elapsed, SIZE_SECONDS) * seen.presence * visible)[:, None]
+        )
         moved = boxes.from_centres(centre + step, extent)
         table["xyxy"][rows] = boxes.keep_in_reach(moved, sight.size)
-        table["velocity"][rows] = velocity + VELOCITY_RATE * (step - velocity)
+        table["velocity"][rows] = velocity + share(elapsed, VELOCITY_SECONDS) * (
+            step / elapsed - velocity
+        )
         if (is_clear := searched & visible & (seen.presence > LOOK_PRESENCE)).any():
-            rate = (LOOK_RATE * (1 + unsearched) * is_clear).astype(np.float32)
+            rate = (share(elapsed * (1 + unsearched), LOOK_SECONDS) * is_clear).astype(np.float32)
             table["drift"][rows] = drift + rate[:, None, None] * (seen.looks - first - drift)
         table["unsearched"][rows] = (unsearched + 1) * ~searched
         table["calm"][rows] = visible & _is_calm(seen, expected)
