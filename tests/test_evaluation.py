@@ -101,7 +101,7 @@ def test_mot_scores_of_a_swap_half_way():
 @given(
     boxes=st.lists(st.tuples(*[st.integers(1, 999)] * 4), min_size=1, max_size=5),
     separator=st.sampled_from([",", ", ", ";", "\t", " "]),
-    ending=st.sampled_from(["\n", "\r\n", "\n\n"]),
+    ending=st.sampled_from(["\n", "\r\n", "\n\n", " \n"]),
     top=st.sampled_from(["", "\ufeff", "Kite, take 2\n", "X,Y,W,H\n", "# boxes\n"]),
 )
 def test_truth_as_people_save_it(tmp_path_factory, boxes, separator, ending, top):
@@ -116,6 +116,7 @@ def test_truth_as_people_save_it(tmp_path_factory, boxes, separator, ending, top
     [
         ("1,2,3,4\n", [], "has 1 rows, but the truth has 12"),
         ("1,2,3,4\n1,2,x,4\n", [], "line 2: 'x' is not a number"),
+        ("1,2,3,4\n#DIV/0!,2,3,4\n", [], "line 2: '#DIV/0!' is not a number"),
         ("1,2,3\n", [], "expected x, y, width, height"),
         ("", ["--without", "KITE*"], "leave none"),
         ("", ["--out", "mine"], "not a new or empty folder"),

@@ -49,7 +49,7 @@ def read_box_rows(path: Path) -> np.ndarray:
         if is_title:
             order = list((_header_columns(fields, BOX, place) or {}).values()) or order  # type: ignore[assignment]
             continue
-        values = [_number(field, place, allow_nan=True) for field in fields]
+        values = [_number(field, place, allow_nan=True) for field in _trimmed(fields)]
         if len(values) == 8 and order == range(4):
             x, y = values[::2], values[1::2]
             values = [min(x), min(y), max(x) - min(x), max(y) - min(y)]
@@ -64,7 +64,7 @@ def read_box_rows(path: Path) -> np.ndarray:
 def read_values(path: Path) -> np.ndarray:
     """All numbers of a file in order, whether it has one row or one column."""
     lines = (line for line in _lines(path) if not line[2])
-    return np.array([_number(field, place) for place, fields, _ in lines for field in fields])
+    return np.array([_number(field, place) for place, fields, _ in lines for field in _trimmed(fields)])
 
 
 def _lines(path: Path) -> Iterator[tuple[str, list[str], bool]]:
@@ -76,8 +76,9 @@ def _lines(path: Path) -> Iterator[tuple[str, list[str], bool]]:
         for number, line in enumerate(lines, 1):
             if "\0" in line:
                 raise InputError(f"{path} is not text in UTF-8")
-            fields = _split(line.strip().rstrip(",;"))
-            if any(fields) and not line.lstrip().startswith("#"):
+            fields = _split(line.strip())
+            # A spreadsheet's #DIV/0! or #N/A is a broken row, and no comment.
+            if any(fields) and not re.match(r"\s*#(?![A-Z]+[/!?])", line):
                 is_title = is_title and 2 * sum(map(_is_number, fields)) <= sum(map(bool, fields))
                 yield f"{path}, line {number}", fields, is_title
 
@@ -88,6 +89,11 @@ def _split(line: str) -> list[str]:
     else:
         fields = line.split("," if "," in line else None)
     return [field.strip().strip('"') for field in fields]
+
+
+def _trimmed(fields: list[str]) -> list[str]:
+    """Without the empty fields that a separator at the end of a line leaves."""
+    return fields[: max(index for index, field in enumerate(fields) if field) + 1]
 
 
 def _is_number(field: str) -> bool:

@@ -15,6 +15,9 @@ LOOK_PRESENCE = 0.8
 # Time constants of the recent look, the size and the velocity.
 LOOK_SECONDS, SIZE_SECONDS, VELOCITY_SECONDS = 0.55, 0.04, 0.1
 VELOCITY_TRUST = 0.4
+# In target sizes. A search covers a smaller jolt anyway, and a camera that follows the target
+# jolts only the background.
+MIN_JOLT = 0.4
 # A target is calm if it is clearly seen this near to where it was expected, in box sizes. The
 # target transformer alone then follows it, at half the cost, for a few frames between searches.
 CALM_PRESENCE, CALM_SHIFT, MAX_UNSEARCHED = 0.95, 0.12, 5
@@ -45,7 +48,9 @@ class UserTargets(PickedTargets):
         if moment.is_cut:  # A fair likeness near the old place is almost surely something else.
             table["needed"][rows], table["calm"][rows] = NEW_SHOT_PRESENCE, False
         before, velocity, elapsed = table["xyxy"][rows], table["velocity"][rows], moment.elapsed
-        centre, extent = boxes.centres(before) + moment.jolt, boxes.extents(before)
+        centre, extent = boxes.centres(before), boxes.extents(before)
+        is_jolted = moment.jolt @ moment.jolt > MIN_JOLT**2 * boxes.areas(before)
+        centre += is_jolted[:, None] * moment.jolt
         expected = boxes.from_centres(centre + VELOCITY_TRUST * elapsed * velocity, extent)
         first, drift = table["template"][rows], table["drift"][rows]
         templates = first + RECENT_SHARE * drift
