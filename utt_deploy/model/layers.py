@@ -9,6 +9,16 @@ from torch.nn import functional as F
 QUERY, KEY, VALUE = range(3)
 
 
+class WideDepthwise(nn.Conv2d):
+    """Stays in fp32 under mixed precision on a CPU, whose bf16 backward pass is far slower."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not torch.is_autocast_enabled("cpu"):
+            return super().forward(input)
+        with torch.autocast("cpu", enabled=False):
+            return super().forward(input.float()).to(input.dtype)
+
+
 def conv_norm(
     inputs: int,
     outputs: int,
@@ -19,7 +29,8 @@ def conv_norm(
     relu: bool = True,
     bias: bool = False,
 ) -> nn.Sequential:
-    conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=bias)
+    kind = WideDepthwise if groups > 1 and kernel > 3 else nn.Conv2d
+    conv = kind(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=bias)
     return nn.Sequential(conv, nn.BatchNorm2d(outputs), nn.ReLU(True) if relu else nn.Identity())
 
 

@@ -37,7 +37,8 @@ class Outliner:
                 image_embeddings=embedding, input_boxes=prompts[None], multimask_output=False
             )
             scores = result.iou_scores.flatten().tolist()
-            for logits, score in zip(result.pred_masks[0, :, 0].cpu().numpy(), scores, strict=True):
+            masks = result.pred_masks[0, :, 0].float().cpu().numpy()
+            for logits, score in zip(masks, scores, strict=True):
                 mask = cv2.resize(logits, (width, height)) > 0
                 found.append({"points": _largest_contour(mask), "score": round(score, 2)})
         return found

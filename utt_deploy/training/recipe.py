@@ -14,7 +14,7 @@ PRETRAINED_SHARE = 0.25
 class Recipe:
     """`clips` is the batch of each process. The defaults made the shipped `utt-nano`."""
 
-    steps: int = 18_000
+    steps: int = 32_000
     clips: int = 12
     learning_rate: float = 2.5e-3
     seed: int = 0

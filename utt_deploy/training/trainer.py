@@ -109,7 +109,7 @@ def _open(path: Path, out: Path, outline: bool, machine: Machine) -> tuple[ClipS
         photos = read_photos(label_file)
         if outline:
             out.mkdir(parents=True, exist_ok=True)
-            with FileLock(out / f"{OUTLINES}.lock"):
+            with FileLock(out / f"{OUTLINES}.lock"), machine.autocast():
                 photos = list(with_outlines(photos, out / OUTLINES, machine.device))
         stills = Stills(photos)
         if not stills.things:
