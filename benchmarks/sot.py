@@ -5,6 +5,7 @@ python benchmarks/sot.py SEQUENCES [--peers FOLDER] [--model BUNDLE] [--skip N] 
 
 import argparse
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -26,12 +27,15 @@ def start_opencv(create: Callable, xyxy: np.ndarray) -> Step:
     tracker = create()
 
     def step(frame: Frame) -> Tracks:
+        is_found, score = True, 1.0
         if frame.number == 0:
             xywh = np.concatenate([xyxy[:2], xyxy[2:] - xyxy[:2]])
             tracker.init(frame.image, xywh.round().astype(int).tolist())
         else:
-            xywh = np.array(tracker.update(frame.image)[1])
-        return plain_tracks(np.ones(1), boxes.xywh_to_xyxy(xywh[None]))
+            is_found, xywh = tracker.update(frame.image)
+            score = tracker.getTrackingScore()
+        tracks = plain_tracks(np.ones(1), boxes.xywh_to_xyxy(np.array([xywh])))
+        return replace(tracks, scores=np.array([score]), visible=np.array([is_found]))
 
     return step
 

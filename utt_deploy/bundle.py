@@ -16,6 +16,10 @@ WEIGHTS = "model.safetensors"
 TRACKING_GRAPHS = ("backbone", "target_encoder", "decoder", "target_transformer")
 # Only in a model that has its own detector.
 DETECTION_GRAPHS = ("deep_backbone", "detector", "detection_encoder")
+# Only in a model that can look for a lost target in the whole frame.
+SEARCH_GRAPHS = ("global_search", "identifier")
+# Training puts the cosine of two looks of one object above this, and of two objects below.
+SAME_IDENTITY = 0.5
 # In an int8 graph, the zero points of values that may be negative, and of those after a ReLU.
 SIGNED_ZERO_POINT, RELU_ZERO_POINT = "zero_point", "relu_zero_point"
 PADDING_GREY = 114
@@ -71,6 +75,8 @@ class ViewRules:
     # If set, detected objects share the whole frame, at this short side or at most this long one.
     frame_sides: list[int] | None = None
     min_side: ClassVar[int] = 32
+    # The global search sees about this many pixels at a time.
+    tile_sides: ClassVar[tuple[int, int]] = (608, 352)
 
     @property
     def target_size(self) -> float:
@@ -120,6 +126,7 @@ def read_bundle(folder: Path) -> Bundle:
             )
         views, labels = ViewRules(**manifest["views"]), manifest.get("labels", [])
         names = TRACKING_GRAPHS + DETECTION_GRAPHS * bool(labels)
+        names += SEARCH_GRAPHS * (SEARCH_GRAPHS[0] in manifest["graphs"])
         graphs = {name: GraphFile.from_json(folder, manifest["graphs"][name]) for name in names}
         bundle = Bundle(folder, manifest["name"], manifest["precision"], views, graphs, labels)
     except InputError:

@@ -106,7 +106,8 @@ def _run(
     hardship = Hardship(arguments.skip, arguments.shake / 100)
     options = tracker_options(arguments)
     if sequence.layout != "mot":
-        start = partial(as_step, new_tracker(mode="sot", policy=arguments.policy))
+        tracker = new_tracker(mode="sot", policy=arguments.policy, search=arguments.search)
+        start = partial(as_step, tracker)
         return run_sot(sequence, start, results, hardship)
     if arguments.public:
         options["detector"] = sequence.truth.parents[1] / arguments.public

@@ -7,6 +7,7 @@ from utt_deploy import Model
 from utt_deploy.backends import BackendName, Device
 from utt_deploy.detectors.schedule import DEFAULT_DETECTOR
 from utt_deploy.storage import SHIPPED_MODEL
+from utt_deploy.tracking.finder import Search
 from utt_deploy.tracking.tracker import Policy
 
 
@@ -33,6 +34,13 @@ def add_tracker_options(parser: argparse.ArgumentParser) -> None:
         default="default",
         help="paper crops and associates as the paper's authors do",
     )
+    add(
+        "--search",
+        type=str.lower,
+        choices=get_args(Search),
+        default="lost",
+        help="when to look for a picked target in the whole frame (default: while it is lost)",
+    )
     add("--model", default=SHIPPED_MODEL, metavar="BUNDLE", help="a folder made by utt-export")
     add("--backend", type=str.lower, choices=get_args(BackendName), default="auto")
     add("--device", type=str.lower, choices=get_args(Device), default="auto")
@@ -49,6 +57,5 @@ def open_model(arguments: argparse.Namespace) -> Model:
 
 
 def tracker_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    return {
-        name: vars(arguments)[name] for name in ("detector", "detect_every", "classes", "policy")
-    }
+    names = ("detector", "detect_every", "classes", "policy", "search")
+    return {name: vars(arguments)[name] for name in names}

@@ -10,7 +10,7 @@ from utt_deploy.backends import Device
 from utt_deploy.bundle import ViewRules
 from utt_deploy.cli.command import Parser, at_least, console, run
 from utt_deploy.errors import needs_extra
-from utt_deploy.model.config import PRESETS
+from utt_deploy.model.config import PRESETS, SEARCH_SIZES
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -27,7 +27,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     start("--init", metavar="CKPT", help="fine-tune this checkpoint, or utt-nano")
     add("--no-imagenet", dest="imagenet", action="store_false", help="start with a random backbone")
     add("--outline", action="store_true", help="let SAM 2.1 outline objects that have only a box")
-    add("--steps", type=at_least(1))
+    add("--steps", type=at_least(0))
+    add("--search", type=str.lower, choices=SEARCH_SIZES, help="the form of the global search")
+    add("--search-steps", type=at_least(0), help="default: an eighth of the steps")
     add("--clips", type=at_least(1), help="clips in a batch, for each process")
     add("--rate", dest="learning_rate", type=at_least(0.0), help="the peak learning rate")
     add("--seed", type=at_least(0))

@@ -15,6 +15,8 @@ from utt_deploy.model.graphs import NetworkPart
 # About this many views of 128 pixels, in a few batches.
 CALIBRATION_VIEWS, CALIBRATION_BATCHES = 128, 8
 CALIBRATION_FRAMES, MAX_FRAMES_READ, MAX_FRAME_SIDE = 16, 3000, 1440
+# These cost a whole map for each target.
+FEW_TARGETS = {"decoder": 3, "global_search": 1}
 
 
 class Call(NamedTuple):
@@ -33,11 +35,13 @@ def run_parts(
     calls = {}
     for name, part in parts.items():
         views = slice(1 if name in DETECTION_GRAPHS else None)
+        if name == "global_search":
+            width = part.network.search.sizes.width
+            views, values["context"] = slice(1), np.ones((1, 1, width), np.float32)
         inputs = {key: values[key][views] for key in part.inputs}
-        if name == "decoder":  # It costs a whole map for each target.
-            inputs |= {
-                key: inputs[key][:, :3].copy() for key in inputs.keys() & {"targets", "boxes"}
-            }
+        if count := FEW_TARGETS.get(name):
+            by_target = inputs.keys() & {"targets", "boxes"}
+            inputs |= {key: inputs[key][:, :count].copy() for key in by_target}
         results = part(*map(torch.from_numpy, inputs.values()))
         outputs = {k: v.contiguous().numpy() for k, v in zip(part.outputs, results, strict=True)}
         calls[name] = Call(inputs, outputs)

@@ -16,6 +16,7 @@ class GraphShapes:
         self.config = part.network.config
         self.rules = self.config.views
         self.is_one_frame = name in DETECTION_GRAPHS
+        self.is_one_target = name == "global_search"
 
     def example(self) -> dict[str, list[int]]:
         """No size is 1 or equal to another, or the tracer would take it for a constant."""
@@ -27,8 +28,10 @@ class GraphShapes:
         for key in self.part.inputs:
             level = key.removeprefix("stride") if key.startswith("stride") else ""
             sides = ("H", "W") if key in BYTE_INPUTS else (f"h{level}", f"w{level}")
-            names = ("V", "N") if key in ("targets", "boxes") else ("V", *sides)
-            axes[key] = dict(list(enumerate(names))[self.is_one_frame :])
+            names: tuple[str, ...] = ("V", *sides)
+            if key in ("targets", "boxes", "context"):
+                names = ("V",) if self.is_one_target else ("V", "N")
+            axes[key] = dict(list(enumerate(names))[self.is_one_frame or self.is_one_target :])
         return axes
 
     def ranges(self) -> dict[str, ShapeRange]:
@@ -39,13 +42,16 @@ class GraphShapes:
         if self.is_one_frame and rules.frame_sides:
             short = rules.frame_sides[0]
             usual = self._shapes(1, USUAL_DETECTIONS, short, int(short * USUAL_ASPECT))
+        elif self.is_one_target:
+            usual = self._shapes(1, 1, *rules.tile_sides[::-1])
         elif self.name == "decoder":  # It keeps a whole map for each target, so it gets only crops.
             largest = self._shapes(rules.max_views, rules.max_views, crop, crop)
         return {key: ShapeRange(smallest[key], usual[key], largest[key]) for key in smallest}
 
     def _shapes(self, views: int, targets: int, height: int, width: int) -> dict[str, list[int]]:
         config = self.config
-        views = 1 if self.is_one_frame else views
+        views = 1 if self.is_one_frame or self.is_one_target else views
+        targets = 1 if self.is_one_target else targets
 
         def maps(stride: int, channels: int) -> list[int]:
             return [views, math.ceil(height / stride), math.ceil(width / stride), channels]
@@ -56,6 +62,7 @@ class GraphShapes:
             "features": maps(config.stride, config.width),
             "targets": [views, targets, config.tokens, config.width],
             "boxes": [views, targets, 4],
+            "context": [views, targets, config.search.width if config.search else 0],
         }
         if self.is_one_frame:
             levels = zip((8, 16, 32), self.part.network.backbone.widths, strict=True)

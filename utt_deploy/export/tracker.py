@@ -10,6 +10,7 @@ import torch
 from utt_deploy.bundle import (
     DETECTION_GRAPHS,
     MANIFEST,
+    SEARCH_GRAPHS,
     TRACKING_GRAPHS,
     WEIGHTS,
     Bundle,
@@ -76,7 +77,7 @@ def _check_replaceable(out: Path) -> None:
     if not out.is_dir():
         raise InputError(f"{out} is a file; a bundle is a folder")
     names = {child.name for child in out.iterdir()}
-    graphs = (f"{name}.onnx" for name in TRACKING_GRAPHS + DETECTION_GRAPHS)
+    graphs = (f"{name}.onnx" for name in TRACKING_GRAPHS + DETECTION_GRAPHS + SEARCH_GRAPHS)
     foreign = names - {MANIFEST, WEIGHTS, *graphs}
     if foreign or (names and not is_bundle(out)):
         raise InputError(

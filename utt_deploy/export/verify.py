@@ -19,11 +19,11 @@ TENSORRT_OPERATORS = frozenset(
     GreaterOrEqual Identity LayerNormalization
     Less LessOrEqual Log MatMul Max MaxPool Min Mod Mul Neg Pad Pow Range Reciprocal ReduceMax
     ReduceMean ReduceSum Relu Reshape Resize Shape Sigmoid Sin Slice Softmax Split Sqrt Squeeze Sub
-    Tile Transpose Unsqueeze Where""".split()  # noqa: SIM905
+    Tile TopK Transpose Unsqueeze Where""".split()  # noqa: SIM905
 )
 # Views, targets in each, view height and width.
 CASES = ((1, 1, 128, 128), (3, 1, 112, 64), (2, 2, 32, 32), (1, 17, 208, 368), (1, 100, 96, 128))
-BOX_OUTPUTS = ("proposals", "moved")
+BOX_OUTPUTS = ("proposals", "moved", "candidates")
 PIXEL_TOLERANCE, FEATURE_TOLERANCE = 0.02, 2e-3
 # A tie between two cells, or a sample on the very edge of a map, can fall either way. A fault in a
 # graph shows on every draw.

@@ -64,7 +64,9 @@ def read_box_rows(path: Path) -> np.ndarray:
 def read_values(path: Path) -> np.ndarray:
     """All numbers of a file in order, whether it has one row or one column."""
     lines = (line for line in _lines(path) if not line[2])
-    return np.array([_number(field, place) for place, fields, _ in lines for field in _trimmed(fields)])
+    return np.array(
+        [_number(field, place) for place, fields, _ in lines for field in _trimmed(fields)]
+    )
 
 
 def _lines(path: Path) -> Iterator[tuple[str, list[str], bool]]:

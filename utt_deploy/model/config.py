@@ -7,6 +7,27 @@ from utt_deploy.bundle import ViewRules
 
 
 @dataclass(frozen=True)
+class SearchConfig:
+    """The sizes of a global search."""
+
+    queries: int = 10
+    layers: int = 2
+    width: int = 64
+    heads: int = 2
+    ffn_width: int = 128
+    identity_width: int = 128
+    # Whether the local trackers start on the peaks of the correlation map, or on learnt points.
+    seeded: bool = True
+
+
+SEARCH_SIZES = {
+    "nano": SearchConfig(),
+    "plain": SearchConfig(seeded=False),
+    "paper": SearchConfig(layers=6, width=256, heads=8, ffn_width=1024, seeded=False),
+}
+
+
+@dataclass(frozen=True)
 class ModelConfig:
     """Everything needed to rebuild a network. The defaults are `utt-nano`."""
 
@@ -28,6 +49,7 @@ class ModelConfig:
     # A crop is crop_size pixels square and covers crop_context times the target's size.
     crop_size: int = 128
     crop_context: float = 3.7
+    search: SearchConfig | None = None
 
     @property
     def tokens(self) -> int:
@@ -96,5 +118,7 @@ PRESETS = {
 
 
 def config_from(fields: dict[str, Any]) -> ModelConfig:
+    if fields.get("search"):
+        fields = fields | {"search": SearchConfig(**fields["search"])}
     is_nano = fields["backbone"] == ModelConfig.backbone
     return ModelConfig(**fields) if is_nano else PaperConfig(**fields)

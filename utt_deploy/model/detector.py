@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from utt_deploy.model.config import PaperConfig
+from utt_deploy.model.config import PaperConfig, SearchConfig
 from utt_deploy.model.deformable import GATHER_PARTS, LEVELS, DeformableAttention, Levels
 from utt_deploy.model.layers import Attention, feed_forward
 from utt_deploy.model.positions import cell_centres, unpadded_codes
@@ -29,7 +29,7 @@ class EncoderLayer(nn.Module):
 
 
 class QueryLayer(nn.Module):
-    def __init__(self, config: PaperConfig) -> None:
+    def __init__(self, config: PaperConfig | SearchConfig) -> None:
         super().__init__()
         self.self_attn = Attention(config.width, config.heads)
         self.cross_attn = DeformableAttention(config.width, config.heads)

@@ -3,6 +3,7 @@
 import inspect
 from typing import Any, Generic, TypeVar
 
+import torch
 from torch import Tensor, nn
 
 from utt_deploy.model.nano import NanoTracker
@@ -54,6 +55,26 @@ class NanoTransformer(NetworkPart[NanoTracker]):
     def forward(self, features: Tensor, targets: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
         steps, states = self.network.transformer(features, targets, boxes)
         return steps[-1], self.network.presence(states[-1]).squeeze(-1).sigmoid()
+
+
+class NanoSearch(NetworkPart[NanoTracker]):
+    outputs = ("candidates", "confidence", "contexts", "candidate_identities")
+
+    def forward(
+        self, features: Tensor, targets: Tensor, boxes: Tensor, context: Tensor
+    ) -> tuple[Tensor, ...]:
+        network, search = self.network, self.network.search
+        steps, logits, contexts = search(*network.scan(features, targets, boxes), boxes, context)
+        identities = search.identity(torch.cat([targets, network.embed(features, steps[-1])], 1))
+        cosines = (identities[:, :1] * identities[:, 1:]).sum(-1)
+        return steps[-1], logits[-1].sigmoid() * cosines, contexts, identities[:, 1:]
+
+
+class NanoIdentifier(NetworkPart[NanoTracker]):
+    outputs = ("identities",)
+
+    def forward(self, targets: Tensor) -> tuple[Tensor]:
+        return (self.network.search.identity(targets),)
 
 
 class PaperBackbone(NetworkPart[PaperTracker]):
@@ -121,6 +142,7 @@ NANO_PARTS = {
     "decoder": NanoDecoder,
     "target_transformer": NanoTransformer,
 }
+SEARCH_PARTS = {"global_search": NanoSearch, "identifier": NanoIdentifier}
 PAPER_PARTS = {
     "backbone": PaperBackbone,
     "target_encoder": TargetEncoder,
@@ -138,5 +160,5 @@ PARTS: dict[str, dict[str, Any]] = {
 
 
 def split_network(network: UnifiedTracker) -> dict[str, NetworkPart]:
-    parts = PARTS[network.config.backbone]
+    parts = PARTS[network.config.backbone] | (SEARCH_PARTS if network.config.search else {})
     return {name: part(network).eval() for name, part in parts.items()}

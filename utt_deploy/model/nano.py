@@ -11,6 +11,7 @@ from utt_deploy.model.layers import conv_norm
 from utt_deploy.model.mobilenet import MobileNet
 from utt_deploy.model.network import UnifiedTracker
 from utt_deploy.model.positions import cell_centres
+from utt_deploy.model.search import GlobalSearch, Seeds, with_active
 from utt_deploy.model.transformer import Correlation
 
 # The pull towards the expected position: a Gaussian this many target sizes wide, over a floor.
@@ -18,6 +19,7 @@ PRIOR_SIGMA = 0.9
 PRIOR_FLOOR = 0.1
 # Sizes are regressed relative to a square of this many cells.
 ANCHOR_CELLS = 4
+MIN_HEAT = -10.0
 
 
 class TokenCorrelation(nn.Module):
@@ -73,12 +75,17 @@ class CentreProposal(nn.Module):
 
     def forward(self, features: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """Heat logits (V, N, cells) and pixel boxes (V, N, cells, 4)."""
-        views, count = targets.shape[:2]
-        cells = features.flatten(1, 2).unsqueeze(1)
-        matched = self.correlation(targets.mean(2), targets, cells)
-        maps = matched.flatten(0, 1).unflatten(1, features.shape[1:3]).permute(0, 3, 1, 2)
-        output = self.output(self.tower(maps)).flatten(2).transpose(1, 2)
-        heat, shift, log_size = output.unflatten(0, (views, count)).split([1, 2, 2], -1)
+        return self.read(features, self.correlate(features, targets), targets.shape[1])
+
+    def correlate(self, features: Tensor, targets: Tensor) -> Tensor:
+        """(V * N, hidden, h, w) maps of how each cell and its neighbours resemble each target."""
+        matched = self.correlation(targets.mean(2), targets, features.flatten(1, 2).unsqueeze(1))
+        maps = matched.flatten(0, 1).unflatten(1, features.shape[1:3])
+        return self.tower(maps.permute(0, 3, 1, 2))
+
+    def read(self, features: Tensor, correlated: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        output = self.output(correlated).flatten(2).transpose(1, 2)
+        heat, shift, log_size = output.unflatten(0, (features.shape[0], count)).split([1, 2, 2], -1)
         centre = self.cell_centres(features) + shift * self.stride
         half = log_size.clamp(max=3).exp() * (ANCHOR_CELLS * self.stride / 2)
         return heat.squeeze(-1), torch.cat([centre - half, centre + half], -1)
@@ -106,7 +113,29 @@ class NanoTracker(UnifiedTracker):
         self.presence = nn.Sequential(
             nn.Linear(config.width, config.width), nn.ReLU(), nn.Linear(config.width, 1)
         )
+        if config.search:
+            self.search = GlobalSearch(config, config.search, self.proposal.output.in_channels)
 
     def features(self, images: Tensor) -> Tensor:
         """The (V, h, w, C) maps of (V, H, W, 3) uint8 RGB images."""
         return self.backbone(self.normalise(images)).permute(0, 2, 3, 1)
+
+    def scan(
+        self, features: Tensor, targets: Tensor, carried: Tensor
+    ) -> tuple[Tensor, Seeds | None]:
+        """The maps and the seeds that the global search takes, for one target in each view."""
+        decoded, sizes = self.decoder(features, targets), self.search.sizes
+        correlated = self.proposal.correlate(features, decoded)
+        maps = torch.cat([correlated.permute(0, 2, 3, 1), features], -1)
+        if not sizes.seeded:
+            return maps, None
+        heat, boxes = self.proposal.read(features, correlated, 1)
+        heat = heat.unflatten(2, features.shape[1:3])
+        peaks = torch.where(heat >= F.max_pool2d(heat, 3, 1, 1), heat, heat + MIN_HEAT)
+        heat, cells = peaks.flatten(1).topk(sizes.queries)
+        starts = with_active(boxes[:, 0].gather(1, cells[..., None].expand(-1, -1, 4)), carried)
+        apart = (torch.eye(sizes.queries, device=features.device) - 1) * 1e4
+        copies = decoded.expand(-1, sizes.queries, -1, -1)
+        steps, states = self.transformer(features, copies, starts, apart)
+        scores = torch.cat([heat[..., None].clamp(min=MIN_HEAT), self.presence(states[-1])], -1)
+        return maps, Seeds(steps[-1], torch.cat([states[-1], scores], -1))

@@ -37,6 +37,7 @@ class Model:
         self.backend, self._graphs = backends.load_bundle(self.bundle, backend, device, threads)
         self.look_shape = tuple(self.bundle.graphs["decoder"].inputs["targets"].opt[2:])
         self.has_presence = "presence" in self.bundle.graphs["target_transformer"].outputs
+        self.has_search = "global_search" in self.bundle.graphs
         # A backend has one set of buffers for a graph, so trackers on other threads take turns.
         self._lock = threading.Lock()
 

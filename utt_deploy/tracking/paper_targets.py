@@ -55,7 +55,7 @@ class PaperTargets(PickedTargets):
     def _look(self, sight: Sight, xyxy: np.ndarray) -> np.ndarray:
         return sight.embed(xyxy, for_search=True, views=[AuthorsCrop(xyxy, 0, sight.rules)])
 
-    def _move(self, sight: Sight, rows: slice | np.ndarray, moment: Moment) -> None:
+    def _move(self, sight: Sight, rows: np.ndarray, moment: Moment) -> None:
         before, templates = self.table["xyxy"][rows], self.table["template"][rows]
         crops = (AuthorsCrop(before, row, sight.rules) for row in range(len(before)))
         seen = sight.locate(before, templates, search=True, views=crops).xyxy

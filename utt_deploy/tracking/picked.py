@@ -35,18 +35,18 @@ class PickedTargets(ABC):
     def _look(self, sight: Sight, xyxy: np.ndarray) -> np.ndarray: ...
 
     @abstractmethod
-    def _move(self, sight: Sight, rows: slice | np.ndarray, moment: Moment) -> None: ...
+    def _move(self, sight: Sight, rows: np.ndarray, moment: Moment) -> None: ...
 
-    def _rows_that_may_have_moved(self, sight: Sight) -> slice | np.ndarray:
+    def _rows_that_may_have_moved(self, sight: Sight) -> np.ndarray:
         """On the very picture that a target was picked in, the user's box is the answer."""
         if not self._fresh_crops:
-            return slice(None)
+            return np.arange(len(self.table))
         fresh, self._fresh_crops = self._fresh_crops, {}
         rows = zip(self.table["id"].tolist(), self.table["xyxy"][:, None], strict=True)
         unchanged = [
             key in fresh and np.array_equal(fresh[key], _crop(sight, xyxy)) for key, xyxy in rows
         ]
-        return ~np.array(unchanged)
+        return np.flatnonzero(~np.array(unchanged))
 
 
 def _crop(sight: Sight, xyxy: np.ndarray) -> np.ndarray:

@@ -21,6 +21,18 @@ class Sighting(NamedTuple):
     presence: np.ndarray
     looks: np.ndarray
 
+    def only(self, index: int) -> "Sighting":
+        return Sighting(*(column[[index]] for column in self))
+
+
+class Candidates(NamedTuple):
+    """What each local tracker of a global search found; the last may be the active one."""
+
+    xyxy: np.ndarray
+    confidence: np.ndarray
+    contexts: np.ndarray
+    identities: np.ndarray
+
 
 class Sight:
     """Runs a model's graphs on a BGR frame. Whatever covers the whole frame is computed once."""
@@ -76,6 +88,30 @@ class Sight:
                 found.looks[batch.members] = looks["targets"]
         self._check_finite(found.xyxy)
         return found
+
+    def search(
+        self,
+        tile: Views,
+        template: np.ndarray,
+        carried: np.ndarray | None = None,
+        context: np.ndarray | None = None,
+    ) -> Candidates:
+        """Look for a (1, T, C) template all over one view, with an active box and its context."""
+        blank = np.zeros(
+            self.model.bundle.graphs["global_search"].inputs["context"].min, np.float32
+        )
+        inputs = self._maps(tile) | {
+            "targets": template[None],
+            "boxes": np.zeros((1, 1, 4), np.float32) if carried is None else tile.to_view(carried),
+            "context": blank if context is None else blank + context,
+        }
+        xyxy, *others = self.model.run("global_search", inputs).values()
+        self._check_finite(xyxy)
+        return Candidates(tile.to_frame(xyxy)[0], *(values[0] for values in others))
+
+    def identify(self, looks: np.ndarray) -> np.ndarray:
+        """A unit vector for each look. Those of one object are alike."""
+        return self.model.run("identifier", {"targets": looks[None]})["identities"][0]
 
     def detect(self) -> tuple[np.ndarray, np.ndarray]:
         """The model's own detector: (Q, classes) logits, and (Q, 4) centres and sizes in 0..1."""

@@ -11,12 +11,14 @@ import numpy as np
 
 from utt_deploy import boxes
 from utt_deploy.backends import BackendName, Device
+from utt_deploy.bundle import SEARCH_GRAPHS
 from utt_deploy.detectors.detections import UNNAMED, Detections
 from utt_deploy.detectors.schedule import DetectionSchedule
 from utt_deploy.errors import InputError
 from utt_deploy.storage import SHIPPED_MODEL
 from utt_deploy.tracking.camera import Camera, Moment
 from utt_deploy.tracking.detected_tracks import SAME_OBJECT_IOU, DetectedTracks
+from utt_deploy.tracking.finder import Search
 from utt_deploy.tracking.inputs import DEFAULT_FPS, BoxLike, picked_box, size_of
 from utt_deploy.tracking.model import Model
 from utt_deploy.tracking.paper_targets import PaperTargets
@@ -48,6 +50,8 @@ class Tracker:
             and slower to notice a new object. The default depends on the kind of detector.
         classes: names of the classes to track, in any letter case. The default is all.
         policy: "paper" crops and associates as the paper's authors do, to reproduce their results.
+        search: when a picked target is looked for in the whole frame: while it is "lost", "always"
+            or "never".
         backend, device: see `Model`.
     """
 
@@ -60,10 +64,12 @@ class Tracker:
         detect_every: int | None = None,
         classes: Iterable[str] | None = None,
         policy: Policy = "default",
+        search: Search = "lost",
         backend: BackendName = "auto",
         device: Device = "auto",
     ) -> None:
-        for name, value, kind in (("mode", mode, Mode), ("policy", policy, Policy)):
+        choices = ("mode", mode, Mode), ("policy", policy, Policy), ("search", search, Search)
+        for name, value, kind in choices:
             if value not in get_args(kind):
                 raise InputError(
                     f"{name} must be one of {', '.join(get_args(kind))}, got {value!r}"
@@ -77,11 +83,17 @@ class Tracker:
             detector = None
         else:
             model.load(["deep_backbone", "detection_encoder"])
+        can_search = model.has_search and not self._is_paper
+        if search == "always" and not can_search:
+            lacking = "the paper's policy" if model.has_search else model.bundle.name
+            raise InputError(f"{lacking} has no global search")
+        if can_search and mode != "mot" and search != "never":
+            model.load(SEARCH_GRAPHS)
         self._schedule = DetectionSchedule(
             model, detector, detect_every, classes, as_authors=self._is_paper
         )
         self._new_ids = itertools.count(1)
-        self._picked = (PaperTargets if self._is_paper else UserTargets)(model)
+        self._picked = PaperTargets(model) if self._is_paper else UserTargets(model, search)
         self._detected = (
             PaperTracks(model, self._new_ids)
             if self._is_paper

@@ -4,6 +4,7 @@ import numpy as np
 
 from utt_deploy import boxes
 from utt_deploy.tracking.camera import Moment
+from utt_deploy.tracking.finder import Finder, Search
 from utt_deploy.tracking.model import Model
 from utt_deploy.tracking.picked import PickedTargets
 from utt_deploy.tracking.rates import share
@@ -26,19 +27,32 @@ KEEP_PRESENCE, RETURN_PRESENCE, NEW_SHOT_PRESENCE = 0.25, 0.75, 0.97
 
 
 class UserTargets(PickedTargets):
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, search: Search) -> None:
         super().__init__(
             model,
             drift=np.zeros(model.look_shape, np.float32),
             needed=KEEP_PRESENCE,
             calm=False,
             unsearched=0,
+            remembered_at=0.0,
         )
+        is_searched = model.has_search and search != "never"
+        self._finder = Finder(self.table, search) if is_searched else None
+
+    def put(self, target_id: int, sight: Sight, xyxy: np.ndarray, label: str) -> None:
+        super().put(target_id, sight, xyxy, label)
+        if self._finder:
+            self._finder.put(target_id, sight, xyxy)
+
+    def remove(self, target_id: int) -> None:
+        super().remove(target_id)
+        if self._finder:
+            self._finder.remove(target_id)
 
     def _look(self, sight: Sight, xyxy: np.ndarray) -> np.ndarray:
         return sight.embed(xyxy, for_search=True)
 
-    def _move(self, sight: Sight, rows: slice | np.ndarray, moment: Moment) -> None:
+    def _move(self, sight: Sight, rows: np.ndarray, moment: Moment) -> None:
         table = self.table
         if not self.model.has_presence:
             # Nothing tells a good box from a bad one, so none is doubted and none is learnt from.
@@ -59,7 +73,14 @@ class UserTargets(PickedTargets):
         seen, searched = self._locate(sight, expected, templates, may_glance)
 
         needed = table["needed"][rows]
-        visible = seen.presence >= needed
+        visible, jumped = seen.presence >= needed, np.zeros(len(rows), bool)
+        if self._finder:
+            held = visible & table["visible"][rows] & (not moment.is_cut)
+            visible, jumped = self._finder.review(sight, rows, seen, held, moment)
+            centre[jumped], extent[jumped] = (
+                part(seen.xyxy[jumped]) for part in (boxes.centres, boxes.extents)
+            )
+            velocity[jumped] = 0
         # A lost target keeps its place, size and look, or it would settle on the background.
         step = (boxes.centres(seen.xyxy) - centre) * visible[:, None]
         growth = boxes.extents(seen.xyxy) / extent
@@ -81,6 +102,8 @@ class UserTargets(PickedTargets):
         table["needed"][rows] = np.where(
             visible, KEEP_PRESENCE, np.maximum(needed, RETURN_PRESENCE)
         )
+        if self._finder:
+            self._finder.remember(sight, moment.now)
 
     def _locate(
         self, sight: Sight, expected: np.ndarray, templates: np.ndarray, may_glance: np.ndarray

@@ -123,7 +123,7 @@ def following_views(xyxy: np.ndarray, rules: ViewRules) -> Iterator[ViewBatch]:
     reach = boxes.extents(xyxy) * rules.pool_context
     crop_sides = np.minimum(reach * (rules.target_size / sizes)[:, None], rules.crop_size)
     if len(xyxy) == 1:  # The commonest case has nothing to group.
-        width, height = _round_sides(crop_sides[0], rules)
+        width, height = round_sides(crop_sides[0], rules)
         yield from _crops(xyxy, np.arange(1), width, height, rules)
         return
     octaves = np.round(np.log2(sizes / rules.target_size))
@@ -150,7 +150,7 @@ def following_views(xyxy: np.ndarray, rules: ViewRules) -> Iterator[ViewBatch]:
     is_upright = crop_sides[indices, 1] > crop_sides[indices, 0]
     for members in (indices[is_upright], indices[~is_upright]):
         if len(members):
-            width, height = _round_sides(crop_sides[members].max(0), rules)
+            width, height = round_sides(crop_sides[members].max(0), rules)
             yield from _crops(xyxy, members, width, height, rules)
 
 
@@ -159,7 +159,7 @@ def _shared_view(
 ) -> ViewBatch:
     points = boxes.centres(xyxy[members])
     low, high = points.min(0), points.max(0)
-    width, height = _round_sides((high - low) * scale + margin, rules)
+    width, height = round_sides((high - low) * scale + margin, rules)
     origin = (low + high - np.array([width, height]) / scale) / 2
     return ViewBatch(
         members[None], origin[None], np.array([scale]), width, height, rules.padding_value
@@ -177,6 +177,6 @@ def _crops(
         yield ViewBatch(members[:, None], origins, scales, width, height, rules.padding_value)
 
 
-def _round_sides(sides: np.ndarray, rules: ViewRules) -> list[int]:
+def round_sides(sides: np.ndarray, rules: ViewRules) -> list[int]:
     multiples = np.ceil(sides / rules.side_multiple) * rules.side_multiple
     return np.clip(multiples, rules.min_side, rules.max_side).astype(int).tolist()

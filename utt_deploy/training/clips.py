@@ -15,7 +15,7 @@ TEMPLATE_VISIBLE, PRESENT_VISIBLE, ABSENT_VISIBLE = 0.6, 0.35, 0.15
 
 
 class Clip(NamedTuple):
-    """FRAMES square views of OBJECTS objects, cut around the first.
+    """A few square views of OBJECTS objects, cut around the first.
 
     Attributes:
         images: (views, S, S, 3) uint8 RGB.
@@ -45,7 +45,9 @@ class FramePair(NamedTuple):
 class ClipSource(Protocol):
     categories: set[str]
 
-    def clip(self, rng: np.random.Generator, rules: ViewRules, *, calm: bool) -> Clip: ...
+    def clip(
+        self, rng: np.random.Generator, rules: ViewRules, *, calm: bool, frames: int = FRAMES
+    ) -> Clip: ...
 
     def pair(self, rng: np.random.Generator, rules: ViewRules) -> FramePair: ...
 

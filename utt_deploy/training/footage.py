@@ -61,23 +61,25 @@ class Footage:
         self.categories = {"person"} if self._crowds else set()
         self._open = cachetools.LRUCache[Sequence, Labelled](OPEN_SEQUENCES)
 
-    def clip(self, rng: np.random.Generator, rules: ViewRules, *, calm: bool) -> Clip:
+    def clip(
+        self, rng: np.random.Generator, rules: ViewRules, *, calm: bool, frames: int = FRAMES
+    ) -> Clip:
         video, row = self._clear_sighting(rng, self.sequences)
-        frames = _frames_near(rng, video, row, CALM_SECONDS if calm else HARD_SECONDS, FRAMES)
-        present = np.flatnonzero(video.frames == frames[0])
+        numbers = _frames_near(rng, video, row, CALM_SECONDS if calm else HARD_SECONDS, frames)
+        present = np.flatnonzero(video.frames == numbers[0])
         distances = np.abs(boxes.centres(video.xyxy[present] - video.xyxy[row])).sum(1)
         nearest = present[np.lexsort((distances, present != row))[:OBJECTS]]
-        truth, visible = video.on(frames, [*video.ids[nearest], *[np.nan] * OBJECTS][:OBJECTS])
+        truth, visible = video.on(numbers, [*video.ids[nearest], *[np.nan] * OBJECTS][:OBJECTS])
         # Where the lead is absent, the view stays where it was first seen.
         aims = np.where(visible[:, :1] > 0, truth[:, 0], video.xyxy[row])
         side, size = rules.crop_size, np.full(2, rules.crop_size)
-        scales = rules.target_size / np.sqrt(boxes.areas(aims)) * rng.lognormal(0, 0.15, FRAMES)
+        scales = rules.target_size / np.sqrt(boxes.areas(aims)) * rng.lognormal(0, 0.15, frames)
         places = side * (
-            0.5 + rng.uniform(-1, 1, (FRAMES, 2)) * rng.choice([0.1, 0.3], (FRAMES, 1))
+            0.5 + rng.uniform(-1, 1, (frames, 2)) * rng.choice([0.1, 0.3], (frames, 1))
         )
         origins = boxes.centres(aims) - places / scales[:, None]
         images, padding = [], []
-        for view, frame in enumerate(video.source.pick(frames)):
+        for view, frame in enumerate(video.source.pick(numbers)):
             members, part = np.arange(OBJECTS)[None], slice(view, view + 1)
             crop = ViewBatch(members, origins[part], scales[part], side, side, rules.padding_value)
             images.append(degrade(crop.render(frame)[0], rng))
@@ -86,7 +88,7 @@ class Footage:
             visible[view] *= boxes.share_inside(truth[view], size)
         shown, outside = degrade_clip(np.stack(images), rng), np.stack(padding)
         shown[outside > 0] = rules.padding_value
-        masks = np.full((FRAMES, *size // MASK_STRIDE, OBJECTS), -1, np.float32)
+        masks = np.full((frames, *size // MASK_STRIDE, OBJECTS), -1, np.float32)
         return Clip(shown, truth.astype(np.float32), visible.astype(np.float32), masks, outside)
 
     def pair(self, rng: np.random.Generator, rules: ViewRules) -> FramePair:

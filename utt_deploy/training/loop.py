@@ -20,7 +20,6 @@ from utt_deploy.training.machine import Machine
 from utt_deploy.training.optimisers import build_optimisers
 from utt_deploy.training.recipe import Recipe
 
-STATE = "state.pt"
 MAX_GRADIENT_NORM = 5.0
 AVERAGE_EVERY, AVERAGE_DECAY = 10, 0.96
 
@@ -28,7 +27,7 @@ log = logging.getLogger(__name__)
 
 
 class Run:
-    """The state of a run in the folder `out`, taken up from there if it has been saved.
+    """The state of a run in the file `state`, taken up from there if it has been saved.
 
     `settings` holds whatever has to stay the same for a run to be resumed.
     """
@@ -38,21 +37,21 @@ class Run:
         objective: nn.Module,
         recipe: Recipe,
         machine: Machine,
-        out: Path,
+        state: Path,
         settings: dict[str, Any],
     ) -> None:
-        self.recipe, self.machine, self.out, self.settings = recipe, machine, out, settings
+        self.recipe, self.machine, self.state, self.settings = recipe, machine, state, settings
         self.objective = objective.to(machine.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.network = cast(UnifiedTracker, objective.network)
         # A short run would otherwise keep much of its first step.
-        decay = min(AVERAGE_DECAY, max(1 - 10 * AVERAGE_EVERY / recipe.steps, 0))
+        decay = min(AVERAGE_DECAY, max(1 - 10 * AVERAGE_EVERY / max(recipe.steps, 1), 0))
         self.average = AveragedModel(
             self.network, multi_avg_fn=get_ema_multi_avg_fn(decay), use_buffers=True
         )
         self.optimisers = build_optimisers(objective, muon=bool(objective.uses_muon))
         self.scaler = torch.amp.GradScaler(machine.device.type, enabled=machine.precision == "fp16")
-        self.step, self.weights = 0, out / f"{self.network.config.name}.safetensors"
-        if (out / STATE).exists():
+        self.step, self.weights = 0, state.with_name(f"{self.network.config.name}.safetensors")
+        if state.exists():
             self._resume()
 
     def train(self, batches: Iterable[dict[str, Tensor]], save_every: int) -> None:
@@ -103,7 +102,7 @@ class Run:
 
     def _save(self) -> None:
         parts = [part.state_dict() for part in self._parts()]
-        with staged(self.out / STATE) as partial, partial.open("wb") as file:
+        with staged(self.state) as partial, partial.open("wb") as file:
             torch.save({"settings": self.settings, "step": self.step, "parts": parts}, file)
         self._save_weights()
 
@@ -111,7 +110,7 @@ class Run:
         save_model(cast(UnifiedTracker, self.average.module), self.weights)
 
     def _resume(self) -> None:
-        path = self.out / STATE
+        path = self.state
         try:
             state = torch.load(path, map_location="cpu", weights_only=True)
             settings, self.step, parts = state["settings"], state["step"], state["parts"]
@@ -122,7 +121,7 @@ class Run:
         for name, value in self.settings.items():
             if settings.get(name) != value:
                 raise InputError(
-                    f"the run in {self.out} was started with another setting of {name} "
+                    f"the run in {path.parent} was started with another setting of {name} "
                     f"({settings.get(name)}, not {value}); give the same, or choose another folder"
                 )
         for part, stored in zip(self._parts(), parts, strict=True):

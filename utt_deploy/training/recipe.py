@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from utt_deploy.model.config import ModelConfig, PaperConfig
 
 WARMUP_STEPS = 200
+# The global search is trained afterwards, for this share of the steps.
+SEARCH_SHARE = 1 / 8
 DECAY_SHARE = 0.4
 # Weights that were trained on ImageNet learn at this share of the rate.
 PRETRAINED_SHARE = 0.25

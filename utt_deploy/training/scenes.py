@@ -7,7 +7,7 @@ import numpy as np
 
 from utt_deploy.bundle import PADDING_GREY
 from utt_deploy.training.cast import COLOUR_BANDS, Actor, Casting
-from utt_deploy.training.clips import FRAMES, MASK_STRIDE, OBJECTS, Clip
+from utt_deploy.training.clips import MASK_STRIDE, OBJECTS, Clip
 from utt_deploy.training.degrade import bend, degrade, degrade_clip, recolour
 from utt_deploy.training.poses import Pose, fill
 from utt_deploy.training.stills import Stills, Thing
@@ -32,12 +32,12 @@ class SceneMaker:
         self.casting = Casting(stills, rng, target_size)
         self.unrest = CALM_UNREST if calm else 1.0
 
-    def clip(self) -> Clip:
+    def clip(self, length: int) -> Clip:
         rng, casting = self.rng, self.casting
         lead = casting.lead()
         neighbour = casting.neighbour(lead.thing) if rng.random() < 0.4 else None
         extras = [casting.extra(lead) for _ in range(OBJECTS - 1 - bool(neighbour))]
-        leads = [lead] * FRAMES
+        leads = [lead] * length
         if not neighbour and rng.random() < 0.35 * self.unrest:
             leads[0] = casting.stand_in(lead, [extra.thing for extra in extras]) or lead
         frames = [self._frame(actor, neighbour, extras) for actor in leads]

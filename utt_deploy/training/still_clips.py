@@ -4,7 +4,7 @@ import numpy as np
 
 from utt_deploy import boxes
 from utt_deploy.bundle import ViewRules
-from utt_deploy.training.clips import Clip, FramePair
+from utt_deploy.training.clips import FRAMES, Clip, FramePair
 from utt_deploy.training.scenes import SceneMaker
 from utt_deploy.training.stills import Stills
 from utt_deploy.training.whole_frames import frame_pair
@@ -18,9 +18,11 @@ class StillClips:
         self.stills = stills
         self.categories = {label.category for photo in stills.photos for label in photo.labels}
 
-    def clip(self, rng: np.random.Generator, rules: ViewRules, *, calm: bool) -> Clip:
+    def clip(
+        self, rng: np.random.Generator, rules: ViewRules, *, calm: bool, frames: int = FRAMES
+    ) -> Clip:
         size = BEFORE_WARPS * rules.crop_size / rules.crop_context
-        clip = SceneMaker(self.stills, rng, rules.crop_size, size, calm=calm).clip()
+        clip = SceneMaker(self.stills, rng, rules.crop_size, size, calm=calm).clip(frames)
         # A model that sees whole frames is also told where a crop passes their edge.
         if rules.frame_sides:
             for image, xyxy, padding in zip(

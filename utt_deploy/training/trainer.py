@@ -1,6 +1,7 @@
 """From data sets and settings to a checkpoint."""
 
 import logging
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -13,7 +14,7 @@ from utt_deploy.datasets.photos import find_label_file, read_photos
 from utt_deploy.datasets.sequences import find_sequences
 from utt_deploy.errors import InputError
 from utt_deploy.model.checkpoint import build_model, load_model
-from utt_deploy.model.config import PRESETS, PaperConfig
+from utt_deploy.model.config import PRESETS, SEARCH_SIZES, PaperConfig
 from utt_deploy.model.nano import NanoTracker
 from utt_deploy.model.network import UnifiedTracker
 from utt_deploy.model.paper import PaperTracker
@@ -21,17 +22,18 @@ from utt_deploy.storage import SHIPPED_MODEL, short_hash
 from utt_deploy.training.batches import Batches
 from utt_deploy.training.clips import ClipSource
 from utt_deploy.training.footage import Footage
-from utt_deploy.training.loop import STATE, Run
+from utt_deploy.training.loop import Run
 from utt_deploy.training.machine import Machine, open_machine
 from utt_deploy.training.nano_objective import NanoObjective
 from utt_deploy.training.outlines import with_outlines
 from utt_deploy.training.paper_objective import PaperObjective
 from utt_deploy.training.pretrained import load_imagenet
-from utt_deploy.training.recipe import default_recipe
+from utt_deploy.training.recipe import SEARCH_SHARE, Recipe, default_recipe
+from utt_deploy.training.search_objective import SearchBatches, SearchObjective
 from utt_deploy.training.still_clips import StillClips
 from utt_deploy.training.stills import Stills
 
-OUTLINES = "outlines.sqlite"
+STATE, OUTLINES = "state.pt", "outlines.sqlite"
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +47,8 @@ def train(
     imagenet: bool = True,
     outline: bool = False,
     frame_sides: Sequence[int] | None = None,
+    search: str | None = None,
+    search_steps: int | None = None,
     device: str = "auto",
     precision: str = "auto",
     workers: int = 0,
@@ -61,9 +65,14 @@ def train(
             logging.getLogger("utt_deploy").setLevel(logging.WARNING)
         sources, contents = zip(*(_open(path, out, outline, machine) for path in data), strict=True)
         start = load_model(init) if init else None
-        config = start.config if start else PRESETS[model]
+        config = replace(start.config, search=None) if start else PRESETS[model]
         recipe = replace(default_recipe(config, is_fine_tuning=bool(start)), **recipe_changes)  # type: ignore[arg-type]
+        if not recipe.steps and not (start and search_steps):
+            raise InputError("with no --steps, give --init and --search-steps to train its search")
         if isinstance(config, PaperConfig):
+            if search or search_steps:
+                raise InputError(f"{config.name} has no presence score, which a search needs")
+            search_steps = 0
             config = _fitted(config, sources, frame_sides, is_trained=bool(start))
         elif frame_sides:
             raise InputError(f"{config.name} never sees a whole frame, so it has no frame size")
@@ -80,23 +89,46 @@ def train(
             "processes": machine.processes,
         }
         del settings["steps"]
-        run = Run(
-            _objective(network, is_trained=bool(start) or imagenet), recipe, machine, out, settings
-        )
         log.info("training %s on %s, %s", config.name, machine.device, machine.precision)
-        loader = torch.utils.data.DataLoader(
-            Batches(sources, config, recipe, machine.rank),
-            batch_size=None,
-            sampler=range(run.step + 1, recipe.steps + 1),
-            num_workers=workers,
-            pin_memory=machine.device.type == "cuda",
-        )
-        run.train(_raising(loader), save_every)
+        objective = _objective(network, is_trained=bool(start) or imagenet)
+        run = Run(objective, recipe, machine, out / STATE, settings)
+        _finish(run, Batches(sources, config, recipe, machine.rank), workers, save_every)
+
+        sizes = SEARCH_SIZES[search] if search else start and start.config.search
+        if search_steps is None:
+            search_steps = math.ceil(SEARCH_SHARE * recipe.steps) if sizes or not start else 0
+        if search_steps:
+            log.info("training its global search")
+            config = replace(config, search=sizes or SEARCH_SIZES["nano"])
+            torch.manual_seed(recipe.seed)
+            network = NanoTracker(config)
+            if start and start.config.search == config.search:
+                network.search.load_state_dict(start.get_submodule("search").state_dict())
+            elif start:
+                recipe = replace(recipe, learning_rate=Recipe.learning_rate)
+            network.load_state_dict(run.average.module.state_dict(), strict=False)
+            # A search belongs to the tracker that it was trained on.
+            state = out / f"search-after-{run.step}.pt"
+            recipe = replace(recipe, steps=search_steps)
+            settings = settings | {"search": short_hash(config.search)}
+            run = Run(SearchObjective(network), recipe, machine, state, settings)
+            _finish(run, SearchBatches(sources, config, recipe, machine.rank), workers, save_every)
         return run.weights
 
 
+def _finish(run: Run, batches: Batches, workers: int, save_every: int) -> None:
+    loader = torch.utils.data.DataLoader(
+        batches,
+        batch_size=None,
+        sampler=range(run.step + 1, run.recipe.steps + 1),
+        num_workers=workers,
+        pin_memory=run.machine.device.type == "cuda",
+    )
+    run.train(_raising(loader), save_every)
+
+
 def _check_folder(out: Path) -> None:
-    if out.exists() and not (out / STATE).exists():
+    if out.exists() and not (out / STATE).exists() and not any(out.glob("search-after-*.pt")):
         names = [path.name for path in out.iterdir()] if out.is_dir() else [out.name]
         # A run that was killed at its first save leaves only hidden folders or its outlines.
         if foreign := [name for name in names if not name.startswith((".", OUTLINES))]:
@@ -153,7 +185,7 @@ def _fitted(
 
 
 def _take_weights(network: UnifiedTracker, start: UnifiedTracker) -> None:
-    weights = start.state_dict()
+    weights = {key: one for key, one in start.state_dict().items() if not key.startswith("search.")}
     if getattr(network.config, "labels", None) != getattr(start.config, "labels", None):
         weights |= {key: new for key, new in network.state_dict().items() if "class_head" in key}
     network.load_state_dict(weights)

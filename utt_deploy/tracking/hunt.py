@@ -1,0 +1,101 @@
+"""Looking for one target anywhere in the frame, and telling it from what resembles it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from utt_deploy import boxes
+from utt_deploy.tracking.association import match
+from utt_deploy.tracking.rates import share
+from utt_deploy.tracking.sight import Candidates, Sight, Sighting
+from utt_deploy.tracking.tiles import Tiles
+
+SURVEYED_TILES = 6
+# A candidate with less confidence is not worth a closer look.
+MIN_CONFIDENCE = 0.08
+# What a closer look has to show: presence, a likeness to the target, and a lead over its rivals.
+FOUND_PRESENCE, FOUND_LIKENESS, RIVAL_MARGIN = 0.7, 0.6, 0.0
+# Being near the old place is worth this much likeness. The place ages, and its reach is in sizes.
+NEAR_BONUS, PLACE_SECONDS, REACH = 0.3, 2.0, 1.5
+DEBUG = None
+
+
+class Memory(NamedTuple):
+    """A frame that showed a target clearly, and its (1, 4) box there."""
+
+    frame: np.ndarray
+    xyxy: np.ndarray
+
+
+class Hunt:
+    """For a target with (K, T, C) known `looks`, which was last seen in `place` at `lost_at`.
+
+    It first surveys the remembered frame. Whatever resembles the target there is a *rival*: it
+    cannot be the target, and nor can anything that later looks more like it than like the target.
+    """
+
+    def __init__(self, sight: Sight, looks: np.ndarray, memory: Memory) -> None:
+        past = Sight(sight.model, memory.frame)
+        looks = np.concatenate([looks, past.embed(memory.xyxy, for_search=True)])
+        self._template, self._known = looks.mean(0, keepdims=True), sight.identify(looks)
+        self.place, self.lost_at = memory.xyxy, -np.inf
+        self._tiles = Tiles(memory.xyxy, sight.size, sight.rules)
+        self._survey = [(past, memory.xyxy, tile) for tile in self._tiles.nearest(SURVEYED_TILES)]
+        self._rivals = self._known[:0]
+
+    def recognises(self, sight: Sight, seen: Sighting, now: float) -> bool:
+        if seen.presence[0] < FOUND_PRESENCE:
+            return False
+        identity = sight.identify(seen.looks)[0]
+        likeness = (self._known @ identity).max()
+        rival = (self._rivals @ identity).max(initial=-1)
+        bonus = self._bonus(seen.xyxy, now)[0]
+        if DEBUG is not None:
+            DEBUG.append(
+                [
+                    *seen.xyxy[0],
+                    seen.presence[0],
+                    *(self._known @ identity),
+                    rival,
+                    bonus,
+                    (self._rivals @ self._known.T).max(initial=-1),
+                    self._conf,
+                ]
+            )
+        return bool(likeness + bonus >= max(FOUND_LIKENESS, rival + RIVAL_MARGIN))
+
+    _conf = -1
+
+    def search(self, sight: Sight, now: float) -> Sighting | None:
+        """Take one more tile; returns the target if it is there."""
+        if self._survey:
+            past, own, tile = self._survey.pop(0)
+            found = past.search(tile, self._template)
+            is_apart = boxes.iou(found.xyxy, own)[:, 0] < 0.05
+            self._rivals = np.concatenate([self._rivals, found.identities[is_apart]])
+            return None
+        found = sight.search(self._tiles.next_turn(), self._template)
+        best = select(found, self._bonus(found.xyxy, now))
+        if not len(best):
+            return None
+        start = boxes.keep_in_reach(found.xyxy[best], sight.size)
+        seen = sight.locate(start, self._template, search=True, with_looks=True)
+        self._conf = found.confidence[best][0]
+        ok = self.recognises(sight, seen, now)
+        self._conf = -1
+        return seen if ok else None
+
+    def _bonus(self, xyxy: np.ndarray, now: float) -> np.ndarray:
+        return closeness(xyxy, self.place) * (1 - share(now - self.lost_at, PLACE_SECONDS))
+
+
+def closeness(xyxy: np.ndarray, before: np.ndarray) -> np.ndarray:
+    """What each box gains for not having moved far from the (1, 4) box `before`."""
+    squares = (boxes.centres(xyxy - before) ** 2).sum(1) / boxes.areas(before)
+    return NEAR_BONUS * np.exp(-squares / (2 * REACH**2))
+
+
+def select(found: Candidates, bonus: np.ndarray) -> np.ndarray:
+    """The index of the candidate that the target is assigned to, or none."""
+    merit = (found.confidence + bonus) * (found.confidence > MIN_CONFIDENCE)
+    return match(merit[None], MIN_CONFIDENCE)[1]
