@@ -1,5 +1,6 @@
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 import scene
@@ -37,6 +38,18 @@ def video(tmp_path_factory):
     path = tmp_path_factory.mktemp("video") / "scene.mp4"
     scene.write_video(path, map(scene.picture, range(scene.FRAMES)))
     return path
+
+
+@pytest.fixture(scope="session", params=["fp16", "int8"])
+def lowered(request, video, tmp_path_factory):
+    options = {
+        "fp16": ["--config", str(Path(__file__).parents[1] / "export/jetson-orin.toml")],
+        "int8": ["--precision", "int8", "--calibrate", str(video)],
+    }
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(tmp_path_factory.mktemp(request.param))
+        assert export(["--ckpt", "utt-nano", *options[request.param]]) == 0
+        return Model(Path(f"engines/utt-nano-{request.param}").resolve(), device="cpu")
 
 
 @pytest.fixture(scope="session")

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from utt_deploy import Frame, Tracks, boxes, open_outputs
+from utt_deploy import Frame, Tracker, Tracks, boxes, open_outputs
 
 WIDTH, HEIGHT, FRAMES = 320, 240, 30
 # x, y, width, height, and pixels a frame
@@ -29,6 +29,20 @@ def picture(number, paths=PATHS, hidden=(), size=(WIDTH, HEIGHT)):
         if index not in hidden:
             image[top:bottom, left:right] = texture(index, right - left, bottom - top)
     return image[margin:-margin, margin:-margin].copy()
+
+
+def unified_run(model):
+    """The boxes of one picked object, which is hidden for a while, and of three detected ones."""
+    paths = np.array([*PATHS, [110, 170, 40, 44, 1, 0], [155, 170, 40, 44, 1, 0]])
+    tracker = Tracker(model, detector=None)
+    tracker.add_target(picture(0, paths), xyxy=truth(0)[0])
+    return [
+        tracker.update(
+            picture(number, paths, hidden=[0] * (3 < number < 8)),
+            detections=None if number % 4 else truth(number, paths)[1:],
+        ).xyxy
+        for number in range(12)
+    ]
 
 
 def no_tracks():

@@ -1,48 +1,24 @@
 from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import onnx
 import pytest
 import torch
-from scene import picture, truth
+from scene import unified_run
+from torch.utils._python_dispatch import TorchDispatchMode
 
-from utt_deploy import BackendError, InputError, Model, Tracker
+from utt_deploy import BackendError, InputError, Model
+from utt_deploy.backends import onnx_runtime
 from utt_deploy.backends.tensorrt_build import build_engine
-from utt_deploy.bundle import TRACKING_GRAPHS, ShapeRange
+from utt_deploy.bundle import CROPPER, SEARCH_GRAPHS, TRACKING_GRAPHS, ShapeRange
+from utt_deploy.cli import doctor
+from utt_deploy.export.shapes import BYTE_INPUTS, GraphShapes
+from utt_deploy.model.checkpoint import build_model
+from utt_deploy.model.config import PRESETS, SearchConfig
+from utt_deploy.model.graphs import split_network
 
 without_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
-
-
-def unified_run(model):
-    tracker = Tracker(model, detector=None)
-    tracker.add_target(picture(0), xyxy=truth(0)[0])
-    return [
-        tracker.update(picture(number), detections=None if number % 4 else truth(number)).xyxy
-        for number in range(8)
-    ]
-
-
-@pytest.fixture
-def fake_gpu(trt, monkeypatch):
-    import fake_gpu
-
-    from utt_deploy.backends import cuda, tensorrt_runtime
-
-    device = fake_gpu.Cuda()
-    library = SimpleNamespace(
-        __name__="fake",
-        __version__="1",
-        Runtime=lambda logger: fake_gpu.Runtime(device),
-        nptype=lambda dtype: dtype,
-    )
-    monkeypatch.setattr(cuda, "runtime", device)
-    monkeypatch.setattr(tensorrt_runtime, "import_tensorrt", lambda: library)
-    monkeypatch.setattr(tensorrt_runtime, "shared_logger", lambda _: SimpleNamespace(messages=[]))
-    monkeypatch.setattr(tensorrt_runtime, "build_engine", fake_gpu.build_engine)
-    monkeypatch.setenv("UTT_CACHE", "cache")
-    return fake_gpu
 
 
 def test_pytorch_gives_the_same_tracks(model):
@@ -50,10 +26,10 @@ def test_pytorch_gives_the_same_tracks(model):
     np.testing.assert_allclose(unified_run(eager), unified_run(model), atol=0.01)
 
 
-@pytest.mark.parametrize("name", TRACKING_GRAPHS)
+@pytest.mark.parametrize("name", [*TRACKING_GRAPHS, *SEARCH_GRAPHS, CROPPER])
 def test_tensorrt_builds_each_graph_with_its_dynamic_profile(model, trt, name):
     graph = model.bundle.graphs[name]
-    assert all(shapes.min != shapes.max for shapes in graph.inputs.values())
+    assert any(shapes.min != shapes.max for shapes in graph.inputs.values())
     assert len(build_engine(trt, graph)) > 1000
 
 
@@ -67,30 +43,6 @@ def test_tensorrt_refuses_a_graph_with_n_baked_in(model, trt):
     graph = replace(model.bundle.graphs["decoder"], path=Path("baked.onnx"), inputs=shapes)
     with pytest.raises(BackendError, match="not self-consistent"):
         build_engine(trt, graph)
-
-
-def test_auto_takes_tensorrt_and_gives_the_same_tracks(model, fake_gpu):
-    on_gpu = Model(model.bundle.folder)
-    assert str(on_gpu.backend) == "tensorrt on cuda"
-    np.testing.assert_allclose(unified_run(on_gpu), unified_run(model), atol=0.01)
-
-
-def test_only_a_damaged_engine_is_built_again(model, fake_gpu, caplog):
-    Model(model.bundle.folder, backend="tensorrt")
-    (engine,) = Path("cache/engines").glob("decoder-*")
-    engine.write_bytes(engine.read_bytes()[:-1])
-    caplog.clear()
-    with caplog.at_level("INFO", "utt_deploy"):
-        Model(model.bundle.folder, backend="tensorrt")
-    (message,) = (message for message in caplog.messages if "building" in message)
-    assert "decoder.onnx" in message
-
-
-def test_the_fakes_have_only_names_that_nvidia_has(fake_gpu, trt):
-    for name in ("Runtime", "ICudaEngine", "IExecutionContext"):
-        methods = {key for key in vars(getattr(fake_gpu, name)) if not key.startswith("_")}
-        assert methods <= set(dir(getattr(trt, name)))
-    assert {key for key in vars(fake_gpu.Cuda) if "cuda" in key} <= set(dir(fake_gpu.runtime))
 
 
 @without_gpu
@@ -110,3 +62,46 @@ def test_impossible_choices(model):
         Model(backend="tensorrt", device="cpu")
     with pytest.raises(InputError, match="got 'tpu'"):
         Model(backend="tpu")
+
+
+@pytest.mark.parametrize("backend", ["onnxruntime", "torch"])
+def test_the_resident_path_of_a_gpu_gives_the_same_tracks_on_the_cpu(model, backend, monkeypatch):
+    expected, resident = unified_run(model), Model(backend=backend, device="cpu")
+    if backend == "onnxruntime":
+        monkeypatch.setattr(onnx_runtime.CudaJob, "device", "cpu")
+        monkeypatch.setattr(resident.backend, "job", onnx_runtime.CudaJob)
+    resident.load([CROPPER])
+    resident.is_resident = True
+    np.testing.assert_allclose(unified_run(resident), expected, atol=0.1)
+
+
+class OnlyWhatCanBeCaptured(TorchDispatchMode):
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        assert not any(word in str(func) for word in ("lift_fresh", "_local_scalar", "nonzero"))
+        result = func(*args, **(kwargs or {}))
+        assert not isinstance(result, torch.Tensor) or result.is_meta, func
+        return result
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_no_part_waits_for_the_gpu_or_makes_a_tensor_on_the_cpu(name):
+    """Either would break a CUDA graph."""
+    search = SearchConfig() if name == "utt-nano" else None
+    with torch.device("meta"):
+        network = build_model(replace(PRESETS[name], search=search))
+    for graph, part in split_network(network.to("meta")).items():
+        inputs = {
+            key: torch.ones(shape, dtype=torch.uint8 if key in BYTE_INPUTS else None, device="meta")
+            for key, shape in GraphShapes(graph, part, None).example().items()
+        }
+        with torch.no_grad(), OnlyWhatCanBeCaptured():
+            assert len(part(**inputs)) == len(part.outputs)
+
+
+@without_gpu
+def test_the_doctor_says_why_a_backend_is_unavailable(capsys):
+    assert doctor.main([]) == 0
+    lines = {line[:20].strip(): line[21:] for line in capsys.readouterr().out.splitlines()}
+    assert lines["onnxruntime on cpu"] == "available"
+    assert lines["tensorrt on cuda"].startswith("unavailable: ")
+    assert "CPUExecutionProvider" in lines["ONNX Runtime"]

@@ -2,6 +2,7 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 import torch
@@ -11,6 +12,7 @@ from torchvision.ops import roi_align
 
 from utt_deploy import BackendError, InputError, Model, Tracker
 from utt_deploy.backends.tensorrt_build import build_engine
+from utt_deploy.bundle import TRACKING_GRAPHS
 from utt_deploy.cli.export import main
 from utt_deploy.export import tracker as exporter
 from utt_deploy.model.graphs import NanoTransformer
@@ -46,8 +48,11 @@ def test_graphs_are_opset_18_with_uint8_images_and_no_paths(model):
         assert b".py" + b'"' not in graph.path.read_bytes()
         for entry in proto.graph.input:
             tensor = entry.type.tensor_type
-            assert (tensor.elem_type == onnx.TensorProto.UINT8) == (entry.name == "images")
-            assert entry.name != "boxes" or tensor.shape.dim[1].dim_param == "N"
+            assert (tensor.elem_type == onnx.TensorProto.UINT8) == (
+                entry.name in ("images", "frame")
+            )
+            if entry.name == "boxes" and graph.path.stem != "global_search":
+                assert tensor.shape.dim[1].dim_param == "N"
 
 
 def test_a_mismatch_fails_and_keeps_the_earlier_bundle(model, monkeypatch):
@@ -134,25 +139,55 @@ def test_a_version_1_bundle_opens(model):
     shutil.copytree(model.bundle.folder, "bundle")
     manifest = json.loads(Path("bundle/manifest.json").read_bytes()) | {"version": 1}
     del manifest["labels"], manifest["views"]["padding_value"], manifest["views"]["frame_sides"]
+    manifest["graphs"] = {name: manifest["graphs"][name] for name in TRACKING_GRAPHS}
     for graph in manifest["graphs"].values():
-        del graph["precision"], graph["sums_rows"]
+        del graph["precision"], graph["sums_rows"], graph["reference_sha256"]
     Path("bundle/manifest.json").write_text(json.dumps(manifest))
     assert one_step(Model("bundle", device="cpu")) == one_step(model)
 
 
-@pytest.mark.parametrize(("precision", "pixels"), [("fp16", 0.2), ("int8", 2)])
-def test_lower_precision(model, video, trt, precision, pixels, capsys):
-    calibration = ["--calibrate", str(video)] * (precision == "int8")
-    assert main(["--ckpt", "utt-nano", "--precision", precision, *calibration]) == 0
-    assert f"in {precision}, box edges are" in capsys.readouterr().err
-    lowered = Model(f"engines/utt-nano-{precision}", device="cpu")
-    assert lowered.bundle.precision == precision
+def test_lower_precision(model, lowered, trt):
+    precision, pixels = lowered.precision, 0.2 if lowered.precision == "fp16" else 2
+    assert lowered.bundle.folder.name == f"utt-nano-{precision}"
     assert one_step(lowered) == pytest.approx(one_step(model), abs=pixels)
     sizes = [one.bundle.graphs["backbone"].path.stat().st_size for one in (lowered, model)]
     assert sizes[0] < 0.7 * sizes[1]
     assert all(build_engine(trt, graph) for graph in lowered.bundle.graphs.values())
-    with pytest.raises(InputError, match="only fp32"):
-        Model(lowered.bundle.folder, backend="torch")
+    if precision == "fp16":
+        eager = Model(lowered.bundle.folder, backend="torch", device="cpu")
+        assert 0 < max(np.abs(np.subtract(one_step(eager), one_step(model)))) < pixels
+        assert lowered.bundle.graphs["backbone"].inputs["images"].max[0] == 4
+    else:
+        with pytest.raises(InputError, match="not int8"):
+            Model(lowered.bundle.folder, backend="torch")
+
+
+@pytest.mark.parametrize("name", ["cpu", "desktop-gpu", "jetson-orin"])
+def test_a_recipe_as_windows_saves_it_gives_options_that_others_override(name, monkeypatch):
+    text = (Path(__file__).parents[1] / "export" / f"{name}.toml").read_text()
+    Path("mine.toml").write_text(
+        text.replace("precision", "Precision"), "utf-8-sig", newline="\r\n"
+    )
+    given = {}
+    monkeypatch.setattr(exporter, "export_bundle", lambda *_, **options: given.update(options))
+    assert main(["--ckpt", "a.pth", "--no-tensorrt", "--config", "mine.toml", "--max-views=3"]) == 0
+    precision = "fp32" if name == "cpu" else "fp16"
+    assert given == {"precision": precision, "calibrate": None, "max_views": 3}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("precision = fp16", "not a TOML recipe"),
+        ("precison = 'fp16'", "precison is not one of"),
+        ("tensorrt = 'no'", "tensorrt must be true or false"),
+        ("precision = 'fp8'", "invalid choice"),
+    ],
+)
+def test_bad_recipes(text, message, capsys):
+    Path("mine.toml").write_text(text)
+    assert main(["--ckpt", "utt-nano", "--config", "mine.toml"]) == 2
+    assert message in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("options", [["--precision", "int8"], ["--calibrate", "video.mp4"]])

@@ -41,17 +41,17 @@ def check_tracks(golden, number, ids, xyxy, scores, labels):
 @pytest.fixture
 def calls(monkeypatch):
     """The graphs that run, and the images that the backbone is given."""
-    counts, run = Counter(), Model.run
+    counts, run = Counter(), Model.call
     counts.given = {"images": [], "padding": [], "moved": []}
 
-    def counted(self, name, tensors, keep=()):
+    def counted(self, job, name, tensors, keep=False):
         counts[name] += 1
-        results = run(self, name, tensors, keep)
+        results = run(self, job, name, tensors, keep=keep)
         for key in counts.given.keys() & {*self.bundle.graphs[name].inputs, *results}:
             counts.given[key].append((tensors | results)[key][0])
         return results
 
-    monkeypatch.setattr(Model, "run", counted)
+    monkeypatch.setattr(Model, "call", counted)
     return counts
 
 
@@ -119,12 +119,14 @@ def test_where_the_authors_code_crashes(paper_model):
 
 def test_without_presence_the_detector_vouches_for_tracks(paper_model, caplog, monkeypatch):
     # Synthetic weights would throw the boxes about.
-    run = Model.run
+    run = Model.call
     monkeypatch.setattr(
         Model,
-        "run",
-        lambda self, name, tensors, keep=(): (
-            {"moved": tensors["boxes"]} if "transformer" in name else run(self, name, tensors, keep)
+        "call",
+        lambda self, job, name, tensors, keep=False: (
+            {"moved": tensors["boxes"]}
+            if "transformer" in name
+            else run(self, job, name, tensors, keep=keep)
         ),
     )
     tracker = Tracker(paper_model, mode="mot", detector=None)

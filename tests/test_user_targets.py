@@ -58,7 +58,7 @@ def test_a_target_is_not_visible_in_another_shot(tracker):
 def test_a_target_that_is_not_visible_learns_no_look(model, monkeypatch):
     # As after a cut, a clear likeness is still not enough to count as visible.
     monkeypatch.setattr("utt_deploy.tracking.user_targets.KEEP_PRESENCE", 1.1)
-    tracker = Tracker(model, mode="sot")
+    tracker = Tracker(model, mode="sot", search="never")
     tracker.add_target(picture(0), xyxy=truth(0)[0])
     scores = {tracker.update(picture(2) // 2 + 40).scores.item() for _ in range(4)}
     assert len(scores) == 1 and min(scores) > 0.8

@@ -14,6 +14,8 @@ VERSION, READABLE_VERSIONS = 2, (1, 2)
 MANIFEST = "manifest.json"
 WEIGHTS = "model.safetensors"
 TRACKING_GRAPHS = ("backbone", "target_encoder", "decoder", "target_transformer")
+# A bundle that has this graph also takes padded targets, whose boxes are all zeros.
+CROPPER = "cropper"
 # Only in a model that has its own detector.
 DETECTION_GRAPHS = ("deep_backbone", "detector", "detection_encoder")
 # Only in a model that can look for a lost target in the whole frame.
@@ -47,6 +49,12 @@ class GraphFile:
     precision: str = "fp32"
     # Whether it has deformable attention, as a Gather of rows and a MatMul that sums them.
     sums_rows: bool = False
+    reference_sha256: str | None = None
+
+    @property
+    def reference_path(self) -> Path:
+        """One call's inputs and outputs, to check a TensorRT engine with."""
+        return self.path.with_suffix(".npz")
 
     def to_json(self) -> dict:
         fields = asdict(self)
@@ -75,6 +83,8 @@ class ViewRules:
     # If set, detected objects share the whole frame, at this short side or at most this long one.
     frame_sides: list[int] | None = None
     min_side: ClassVar[int] = 32
+    # A larger frame is cut into views on the CPU.
+    max_cropped_side: ClassVar[int] = 4096
     # The global search sees about this many pixels at a time.
     tile_sides: ClassVar[tuple[int, int]] = (608, 352)
 
@@ -127,6 +137,7 @@ def read_bundle(folder: Path) -> Bundle:
         views, labels = ViewRules(**manifest["views"]), manifest.get("labels", [])
         names = TRACKING_GRAPHS + DETECTION_GRAPHS * bool(labels)
         names += SEARCH_GRAPHS * (SEARCH_GRAPHS[0] in manifest["graphs"])
+        names += (CROPPER,) * (CROPPER in manifest["graphs"])
         graphs = {name: GraphFile.from_json(folder, manifest["graphs"][name]) for name in names}
         bundle = Bundle(folder, manifest["name"], manifest["precision"], views, graphs, labels)
     except InputError:

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import platformdirs
+from filelock import FileLock
 
 SHIPPED_MODEL = "utt-nano"
 SHIPPED_WEIGHTS = Path(__file__).parent / "weights" / f"{SHIPPED_MODEL}.safetensors"
@@ -47,3 +48,27 @@ def staged(destination: Path) -> Iterator[Path]:
         if old.exists() and not destination.exists():
             old.rename(destination)
         shutil.rmtree(scratch)
+
+
+class SealedFile:
+    """A cached file that starts with a checksum of the rest, for readers that notice no damage."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def lock(self) -> FileLock:
+        """Makes other processes wait, so that only one of them fills the file."""
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        return FileLock(f"{self.path}.lock")
+
+    def read(self) -> bytes:
+        """Its content, or nothing if it is missing or damaged."""
+        if not self.path.exists():
+            return b""
+        with self.path.open("rb") as file:
+            digest, content = file.read(hashlib.sha256().digest_size), file.read()
+        return content if hashlib.sha256(content).digest() == digest else b""
+
+    def write(self, content: bytes) -> None:
+        with staged(self.path) as partial, partial.open("wb") as file:
+            file.writelines([hashlib.sha256(content).digest(), content])

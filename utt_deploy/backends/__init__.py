@@ -3,11 +3,11 @@
 import logging
 from typing import Literal, get_args
 
-from utt_deploy.backends.base import Backend, Graph
-from utt_deploy.bundle import TRACKING_GRAPHS, Bundle
+from utt_deploy.backends.base import Backend, Graph, Job
+from utt_deploy.bundle import CROPPER, TRACKING_GRAPHS, Bundle
 from utt_deploy.errors import BackendError, InputError, needs_extra
 
-__all__ = ["Backend", "BackendName", "Device", "Graph", "load_bundle", "open_backend"]
+__all__ = ["Backend", "BackendName", "Device", "Graph", "Job", "load_bundle", "open_backend"]
 
 BackendName = Literal["auto", "tensorrt", "onnxruntime", "torch"]
 Device = Literal["auto", "cpu", "cuda"]
@@ -58,14 +58,15 @@ def load_bundle(
         backend = None
         try:
             backend = open_backend(*choice, threads)
-            graphs = backend.load_bundle(bundle, TRACKING_GRAPHS)
+            crops = backend.device == "cuda" and CROPPER in bundle.graphs
+            graphs = backend.load_bundle(bundle, TRACKING_GRAPHS + (CROPPER,) * crops)
         except BackendError as error:
             failures.append(f"{' on '.join(choice)}: {error}")
             # A missing GPU is ordinary; one that is there and fails is worth a warning.
             is_surprise = backend is not None and choice != choices[-1]
             log.log(logging.WARNING if is_surprise else logging.DEBUG, failures[-1])
         else:
-            if (bundle.precision, backend.device) == ("fp16", "cpu"):
+            if (bundle.precision, *choice) == ("fp16", "onnxruntime", "cpu"):
                 log.warning("a CPU widens fp16 to fp32 as it goes; an fp32 bundle is faster")
             return backend, graphs
     raise BackendError("; ".join(failures))

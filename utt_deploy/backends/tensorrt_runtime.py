@@ -1,20 +1,27 @@
-"""TensorRT: engines are built on first use, cached, and run on one CUDA stream."""
+"""TensorRT: engines are built on first use, checked against reference outputs, and cached."""
 
-import hashlib
 import logging
 import platform
-import weakref
-from collections.abc import Collection
 from typing import Any
 
-from utt_deploy.backends.base import Backend, Graph
-from utt_deploy.backends.cuda import DeviceArray, Stream
-from utt_deploy.backends.tensorrt_build import build_engine, import_tensorrt, shared_logger
+import numpy as np
+
+from utt_deploy.backends import engine_check
+from utt_deploy.backends.base import Backend, Graph, Job
+from utt_deploy.backends.gpu import Gpu, Memory, open_gpu
+from utt_deploy.backends.programs import RecordedJob
+from utt_deploy.backends.tensorrt_build import (
+    BUILD_SETTINGS,
+    Form,
+    build_engine,
+    forms_of,
+    import_tensorrt,
+    shared_logger,
+)
+from utt_deploy.backends.tensorrt_runner import Runner
 from utt_deploy.bundle import GraphFile
 from utt_deploy.errors import BackendError
-from utt_deploy.storage import cache_folder, short_hash, staged
-
-DIGEST_BYTES = hashlib.sha256().digest_size
+from utt_deploy.storage import SealedFile, cache_folder, short_hash
 
 log = logging.getLogger(__name__)
 
@@ -24,15 +31,65 @@ class TensorRT(Backend):
     device = "cuda"
 
     def __init__(self) -> None:
-        # The stream comes first: without a GPU, creating a runtime can crash the process.
-        self.stream = Stream()
-        self.trt = import_tensorrt()
-        self.runtime = self.trt.Runtime(shared_logger(self.trt))
+        super().__init__()
+        # The GPU comes first: without one, creating a runtime can crash the process.
+        self.gpu = open_gpu()
+        self.trt = trt = import_tensorrt()
+        self._runner = Runner(self.gpu)
+        with self.gpu.current():
+            self._library = Library(trt, self.gpu)
+        system = platform.system(), platform.machine(), self.gpu.description
+        self._setting = short_hash(trt.__name__, trt.__version__, system, BUILD_SETTINGS)
+
+    def job(self) -> Job:
+        return RecordedJob(self._runner.execute)
 
     def load(self, graph: GraphFile) -> Graph:
-        engine = self.runtime.deserialize_cuda_engine(self._plan(graph))
-        self.require(engine is not None, f"load the engine for {graph.path}")
-        return Engine(self, engine, graph)
+        key = short_hash(graph.sha256, graph.inputs, self._setting)
+        cached = SealedFile(cache_folder() / "engines" / f"{graph.path.stem}-{key}.engine")
+        with cached.lock(), self._runner.lock, self.gpu.current():
+            stored, forms = cached.read(), forms_of(graph)
+            # The first byte says which form passed the check.
+            engine = self._open(graph, stored[1:]) if stored else None
+            if engine is None:
+                engine, stored = self._build(graph, forms)
+                cached.write(stored)
+        if form := stored[0] and forms[stored[0]]:
+            log.warning("%s runs %s: the usual engine was wrong on this GPU", graph.path.name, form)
+            if form.is_widened:
+                self.widened.add(graph.path.stem)
+        return engine
+
+    def _build(self, graph: GraphFile, forms: list[Form]) -> tuple["Engine", bytes]:
+        """The first form whose engine gives the right outputs."""
+        timings = SealedFile(cache_folder() / "engines" / f"timings-{self._setting}")
+        inputs, expected = engine_check.reference_call(graph)
+
+        def attempt(index: int) -> tuple[Engine, bytes]:
+            form = forms[index]
+            log.info("building the TensorRT engine for %s, %s (first use)", graph.path.name, form)
+            plan = build_engine(self.trt, graph, form, timings)
+            engine = self._open(graph, plan)
+            self._library.require(engine is not None, f"load the engine for {graph.path}")
+            assert engine
+            engine_check.compare(graph, engine.run(inputs), expected)
+            return engine, bytes([index]) + plan
+
+        for index in range(len(forms) - 1):
+            try:
+                return attempt(index)
+            except BackendError as error:
+                log.warning("%s; trying a safer form", error)
+        return attempt(len(forms) - 1)
+
+    def _open(self, graph: GraphFile, plan: bytes) -> "Engine | None":
+        engine = self._library.runtime.deserialize_cuda_engine(plan)
+        return None if engine is None else Engine(self, self._library, engine, graph)
+
+
+class Library:
+    def __init__(self, trt: Any, gpu: Gpu) -> None:
+        self.runtime, self.trt, self.gpu = trt.Runtime(shared_logger(trt)), trt, gpu
 
     def require(self, succeeded: bool, action: str) -> None:
         """TensorRT reports failure by a return value, and the reason through its logger."""
@@ -40,67 +97,41 @@ class TensorRT(Backend):
             reasons = "; ".join(shared_logger(self.trt).messages[-3:])
             raise BackendError(f"TensorRT failed to {action}: {reasons}")
 
-    def _plan(self, graph: GraphFile) -> bytes:
-        machine = self.stream.describe_device(), platform.system(), platform.machine()
-        key = short_hash(
-            graph.sha256, graph.inputs, self.trt.__name__, self.trt.__version__, machine
-        )
-        path = cache_folder() / "engines" / f"{graph.path.stem}-{key}.engine"
-        # TensorRT does not notice damage, so each file starts with a checksum of the rest.
-        stored = path.read_bytes() if path.exists() else b""
-        plan = stored[DIGEST_BYTES:]
-        if hashlib.sha256(plan).digest() != stored[:DIGEST_BYTES]:
-            log.info("building the TensorRT engine for %s (first use only)", graph.path.name)
-            plan = build_engine(self.trt, graph)
-            with staged(path) as partial:
-                partial.write_bytes(hashlib.sha256(plan).digest() + plan)
-        return plan
 
+class Engine(Graph):
+    """Its own `context` runs the programs that are not captured."""
 
-class Kept:
-    """An output on the device. Its memory is used again once nothing refers to it."""
-
-    def __init__(self, array: DeviceArray, spares: list[DeviceArray]) -> None:
-        self.array, self.shape = array, array.shape
-        weakref.finalize(self, spares.append, array)
-
-
-class Engine:
-    def __init__(self, backend: TensorRT, engine: Any, graph: GraphFile) -> None:
-        self.context = engine.create_execution_context()
-        backend.require(self.context is not None, f"create a context for {graph.path}")
-        # The engine and its runtime have to outlive the context.
-        self.engine, self.backend, self.outputs = engine, backend, graph.outputs
-        self.buffers = {
-            name: DeviceArray(backend.trt.nptype(engine.get_tensor_dtype(name)))
+    def __init__(self, backend: Backend, library: Library, engine: Any, graph: GraphFile) -> None:
+        super().__init__(backend, graph.outputs)
+        self._engine, self._library = engine, library
+        self.dtypes = {
+            name: np.dtype(library.trt.nptype(engine.get_tensor_dtype(name)))
             for name in (*graph.inputs, *graph.outputs)
         }
-        self.spares: dict[str, list[DeviceArray]] = {name: [] for name in graph.outputs}
+        self.context = self.new_context()
 
-    def run(self, inputs: dict[str, Any], keep: Collection[str] = ()) -> dict[str, Any]:
-        context, stream, require = self.context, self.backend.stream, self.backend.require
-        tensors = dict(self.buffers)
-        for name, value in inputs.items():
-            if isinstance(value, Kept):
-                tensors[name] = value.array
-            else:
-                stream.upload(value, tensors[name])
-            require(context.set_input_shape(name, value.shape), f"give {name} shape {value.shape}")
-        for name in self.outputs:
-            shape = tuple(context.get_tensor_shape(name))
-            require(min(shape) >= 0, f"tell the shape of {name} before running")
-            if name in keep:
-                spares = self.spares[name]
-                tensors[name] = spares.pop() if spares else DeviceArray(tensors[name].dtype)
-            tensors[name].resize(shape)
-        for name, tensor in tensors.items():
-            require(context.set_tensor_address(name, tensor.address), f"bind {name}")
-        require(context.execute_async_v3(stream.handle), "run")
-        results = {
-            name: Kept(tensors[name], self.spares[name])
-            if name in keep
-            else stream.download(tensors[name])
-            for name in self.outputs
-        }
-        stream.synchronise()
-        return results
+    def new_context(self) -> Any:
+        # Left to itself, each context would take the memory of the largest shapes in the profile.
+        strategy = self._library.trt.ExecutionContextAllocationStrategy.USER_MANAGED
+        context = self._engine.create_execution_context(strategy)
+        self._library.require(context is not None, "create a context")
+        return context
+
+    def set_shapes(self, context: Any, shapes: dict[str, tuple[int, ...]]) -> int:
+        """Returns the bytes of scratch memory that these shapes need."""
+        for name, shape in shapes.items():
+            self._library.require(context.set_input_shape(name, shape), f"take {name} as {shape}")
+        return context.update_device_memory_size_for_shapes()
+
+    def output_shape(self, name: str) -> tuple[int, ...]:
+        shape = tuple(self.context.get_tensor_shape(name))
+        self._library.require(min(shape, default=0) >= 0, f"tell the shape of {name} in advance")
+        return shape
+
+    def bind(self, context: Any, addresses: dict[str, int], scratch: Memory) -> None:
+        context.set_device_memory(scratch.address, scratch.size)
+        for name, address in addresses.items():
+            self._library.require(context.set_tensor_address(name, address), f"bind {name}")
+
+    def enqueue(self, context: Any) -> None:
+        self._library.require(context.execute_async_v3(self._library.gpu.stream), "run")

@@ -13,6 +13,7 @@ from typing import NoReturn
 from rich.console import Console
 
 from utt_deploy.errors import BackendError, InputError
+from utt_deploy.io.addresses import without_passwords
 
 # File names and labels are shown as they are, never read as markup.
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -62,7 +63,8 @@ def run(
     try:
         action(parser.parse_args(argv))
     except (InputError, BackendError, OSError) as error:
-        console.print(f"{parser.prog}: error: {' '.join(str(error).splitlines())}")
+        message = without_passwords(str(error), list(sys.argv[1:] if argv is None else argv))
+        console.print(f"{parser.prog}: error: {' '.join(message.splitlines())}")
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
         console.print(f"{parser.prog}: interrupted")

@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 from rich.console import Console
 
-from utt_deploy import InputError, Tracker
+from utt_deploy import InputError, Model, Tracker
 from utt_deploy.cli.command import Parser, at_least, console, new_run_folder, run
-from utt_deploy.cli.tracker_options import add_tracker_options, open_model, tracker_options
+from utt_deploy.cli.tracker_options import add_tracker_options, model_options, tracker_options
 from utt_deploy.datasets.sequences import Sequence, find_sequences
 from utt_deploy.errors import needs_extra
 from utt_deploy.evaluation.mot import run_mot, score_mot
@@ -59,11 +59,11 @@ def _evaluate(arguments: argparse.Namespace) -> None:
         raise InputError("--public does not go with --detector, --skip or --shake")
 
     report = _score(sequences, arguments.results, arguments.skip) if arguments.results else None
-    model = None if arguments.results else open_model(arguments)
+    model = None if arguments.results else Model(**model_options(arguments))
     out = out or new_run_folder(f"{arguments.data.resolve().name}-eval")
     out.mkdir(parents=True, exist_ok=True)
     if model:
-        console.print(f"running {model.bundle.name} with {model.backend}, {model.bundle.precision}")
+        console.print(f"running {model.bundle.name} with {model.backend}, {model.precision}")
         for sequence in sequences:
             seconds = _run(sequence, partial(Tracker, model), out / "results", arguments)
             console.print(f"{sequence.name}: {len(seconds)} frames, {1 / seconds.mean():.1f} FPS")

@@ -1,29 +1,26 @@
-"""Track picked objects, detected objects, or both, through a video or a folder of images."""
+"""Track picked objects, detected objects, or both, in videos, folders and live streams."""
 
 import argparse
-import itertools
-import json
+import math
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import NamedTuple, get_args
+from typing import get_args
 
 from rich import progress
 
-from utt_deploy import InputError, Tracker, open_outputs, open_source
-from utt_deploy.bundle import MANIFEST
-from utt_deploy.cli.command import Parser, console, new_run_folder, run
-from utt_deploy.cli.tracker_options import add_tracker_options, open_model, tracker_options
-from utt_deploy.io.outputs import check_endings, check_writable
-from utt_deploy.io.sources import Source
-from utt_deploy.tracking.inputs import DEFAULT_FPS, picked_box, size_of
+from utt_deploy import Frame, InputError, Model, Tracker, Viewer
+from utt_deploy.cli.batch import track_many
+from utt_deploy.cli.command import Parser, at_least, console, new_run_folder, run
+from utt_deploy.cli.track_checks import check_outputs, describe
+from utt_deploy.cli.tracker_options import add_tracker_options, model_options, tracker_options
+from utt_deploy.io.frames import Source
+from utt_deploy.runs.following import Outputs, Pick, Settings, follow
+from utt_deploy.runs.planning import PLACEHOLDER, name_of, videos_in
+from utt_deploy.tracking.inputs import DEFAULT_FPS
 from utt_deploy.tracking.tracker import Mode
-
-
-class Pick(NamedTuple):
-    xywh: list[float]
-    frame: int
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -31,7 +28,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Without this, argparse takes the box "-5,10,40,40" for an option.
     parser._negative_number_matcher = re.compile(r"-\.?\d")
     add = parser.add_argument
-    add("source", type=Path, help="a video file or a folder of images")
+    add(
+        "sources",
+        nargs="+",
+        metavar="SOURCE",
+        help="a video, a folder of images or of videos, a .txt list, an rtsp:// or http:// URL, "
+        "a webcam's number, or csi://0",
+    )
     add(
         "--mode",
         type=str.lower,
@@ -53,10 +56,26 @@ def main(argv: Sequence[str] | None = None) -> int:
         action="append",
         default=[],
         metavar="FILE",
-        help=".mp4, .txt (MOTChallenge), .csv or .jsonl; may be repeated "
-        "(default: a video and JSON Lines in a new folder under runs/)",
+        help=".mp4, .txt (MOTChallenge), .csv or .jsonl; may be repeated, and {name} stands for "
+        "each source (default: a video and JSON Lines in a new folder under runs/)",
     )
     add("--stats", type=Path, metavar="FILE.json", help="write counts and timings")
+    add("--show", action="store_true", help="open a window, in which you can pick targets")
+    add("--frames", type=at_least(1), metavar="N", help="stop after this many frames")
+    add(
+        "--give-up",
+        type=at_least(0.0),
+        default=math.inf,
+        metavar="SECONDS",
+        help="stop reconnecting to a live source after this long (default: never)",
+    )
+    add(
+        "--ray",
+        nargs="?",
+        const="local",
+        metavar="ADDRESS",
+        help="spread the videos over a Ray cluster (default: one on this machine)",
+    )
     add("--fps", type=float, default=DEFAULT_FPS, help="frame rate of a folder of images")
     add_tracker_options(parser)
     return run(parser, _track, argv)
@@ -75,64 +94,63 @@ def _parse_pick(text: str) -> Pick:
 
 
 def _track(arguments: argparse.Namespace) -> None:
-    started = time.perf_counter()
-    source = open_source(arguments.source, fps=arguments.fps)
-    _check_picks(arguments.box, arguments.mode, source)
-    check_endings(arguments.out)
-    stats_file = [arguments.stats] if arguments.stats else []
-    inputs = [arguments.source, Path(arguments.detector), Path(arguments.model, MANIFEST)]
-    check_writable(arguments.out + stats_file, inputs)
-    if stats_file and arguments.stats.suffix.lower() != ".json":
-        raise InputError(f"--stats {arguments.stats} must end in .json")
-    model = open_model(arguments)
-    tracker = Tracker(model, mode=arguments.mode, **tracker_options(arguments))
-    tracker.load_detector()
-    console.print(f"running {model.bundle.name} with {model.backend}, {model.bundle.precision}")
-    if arguments.mode == "unified" and not arguments.box:
-        console.print("tracking what is detected; add --box X,Y,W,H to follow an object you pick")
-    if arguments.mode == "sot" and (arguments.detector != "auto" or arguments.classes):
-        console.print("sot mode detects nothing, so --detector and --classes have no effect")
-    outputs = arguments.out
-    if not outputs:
-        folder = new_run_folder(arguments.source.resolve().stem)
-        outputs = [folder / "tracks.mp4", folder / "tracks.jsonl"]
-    stats = {
-        **_follow(tracker, source, arguments.box, outputs),
-        "wall_seconds": time.perf_counter() - started,
-        "backend": model.backend.name,
-        "device": model.backend.device,
-        "precision": model.bundle.precision,
-    }
-    for path in stats_file:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(stats, indent=1) + "\n", encoding="utf-8")
-    frames, seconds = stats["frames"], stats["wall_seconds"]
-    console.print(
-        f"{frames} frames, {stats['tracks']} tracks in {seconds:.1f} s: {frames / seconds:.1f} FPS "
-        f"in all, {frames / stats['track_seconds']:.1f} FPS tracking"
+    if arguments.mode == "sot" and not (arguments.box or arguments.show):
+        raise InputError("sot mode needs an object to follow: add --box X,Y,W,H, or --show")
+    if arguments.mode == "mot" and arguments.box:
+        raise InputError("mot mode takes no --box; use --mode unified")
+    settings = Settings(
+        model_options(arguments),
+        tracker_options(arguments) | {"mode": arguments.mode},
+        arguments.box,
+        arguments.fps,
+        arguments.frames,
+        arguments.give_up,
     )
-    for path in outputs + stats_file:
+    outputs = Outputs(arguments.out, arguments.stats)
+    groups = {source: videos_in(source) for source in arguments.sources}
+    if len(groups) == 1 and not any(groups.values()) and not arguments.ray:
+        _track_one(arguments.sources[0], settings, outputs, show=arguments.show)
+    elif arguments.show:
+        raise InputError("--show takes one source, and no --ray")
+    else:
+        track_many(groups, settings, outputs, arguments.ray)
+
+
+def _track_one(name: str, settings: Settings, pattern: Outputs, *, show: bool) -> None:
+    started, source = time.perf_counter(), settings.open(name)
+    paths = [Path(str(path).replace(PLACEHOLDER, name_of(name))) for path in pattern.paths]
+    outputs = Outputs(paths[: len(pattern.results)], pattern.stats and paths[-1])
+    check_outputs([outputs], [name], settings)
+    tracker = settings.new_tracker(Model(**settings.model), live=source.is_live)
+    with ExitStack() as stack:
+        watch: Callable[[Frame], bool]
+        if show:
+            is_idle = tracker.mode == "sot" and not settings.picks and not source.is_live
+            viewer = Viewer(tracker, paced=not source.is_live, paused=is_idle)
+            watch = stack.enter_context(viewer).show
+        else:
+            watch = stack.enter_context(_progress(source, settings.max_frames))
+        _introduce(tracker, settings, show=show)
+        if not outputs.results:
+            folder = new_run_folder(name_of(name))
+            outputs = outputs._replace(results=[folder / "tracks.mp4", folder / "tracks.jsonl"])
+        stats = follow(source, tracker, settings, outputs, watch, started)
+    console.print(describe(stats))
+    for path in outputs.paths:
         print(path)
 
 
-def _check_picks(picks: list[Pick], mode: Mode, source: Source) -> None:
-    """Find a bad box, or a video that does not start, before any output is replaced."""
-    if mode == "sot" and not picks:
-        raise InputError("sot mode needs an object to follow: add --box X,Y,W,H")
-    if mode == "mot" and picks:
-        raise InputError("mot mode takes no --box; use --mode unified")
-    last = max((pick.frame for pick in picks), default=0)
-    frames = iter(source)
-    first = next(frames)
-    size_of(first.image)
-    for pick in picks:
-        picked_box(first.image, None, pick.xywh)
-    count = source.frame_count or 1 + sum(1 for _ in itertools.islice(frames, last))
-    if last >= count:
-        raise InputError(f"a box is on frame {last}, but the last frame is {count - 1}")
+def _introduce(tracker: Tracker, settings: Settings, *, show: bool) -> None:
+    model, options = tracker.model, settings.tracker
+    console.print(f"running {model.bundle.name} with {model.backend}, {model.precision}")
+    if tracker.mode == "unified" and not (settings.picks or show):
+        console.print("tracking what is detected; add --box X,Y,W,H to follow an object you pick")
+    if tracker.mode == "sot" and (options["detector"] != "auto" or options["classes"]):
+        console.print("sot mode detects nothing, so --detector and --classes have no effect")
 
 
-def _follow(tracker: Tracker, source: Source, picks: list[Pick], outputs: list[Path]) -> dict:
+@contextmanager
+def _progress(source: Source, max_frames: int | None) -> Iterator[Callable[[Frame], bool]]:
     bar = progress.Progress(
         progress.BarColumn(),
         progress.MofNCompleteColumn(),
@@ -142,19 +160,15 @@ def _follow(tracker: Tracker, source: Source, picks: list[Pick], outputs: list[P
         transient=True,
         disable=not console.is_terminal,
     )
-    task = bar.add_task("", total=source.frame_count)
-    frames, track_seconds, started = 0, 0.0, time.perf_counter()
-    ids: set[int] = set()
-    with open_outputs(outputs, fps=source.fps) as write, bar:
-        for frames, frame in enumerate(source, 1):
-            for pick in picks:
-                if pick.frame == frame.number:
-                    tracker.add_target(frame.image, xywh=pick.xywh)
-            before = time.perf_counter()
-            tracks = tracker.update(frame.image, time_seconds=frame.time_seconds)
-            after = time.perf_counter()
-            track_seconds += after - before
-            write(frame, tracks)
-            ids.update(tracks.ids.tolist())
-            bar.update(task, advance=1, description=f"{frames / (after - started):.1f} FPS")
-    return {"frames": frames, "tracks": len(ids), "track_seconds": track_seconds}
+    total = min(filter(None, (source.frame_count, max_frames)), default=None)
+    task, started = bar.add_task("", total=total), time.perf_counter()
+
+    def advance(frame: Frame) -> bool:
+        text = f"{(frame.number + 1) / (time.perf_counter() - started):.1f} FPS"
+        bar.update(
+            task, advance=1, description=text + f", {source.dropped} dropped" * source.is_live
+        )
+        return True
+
+    with bar:
+        yield advance

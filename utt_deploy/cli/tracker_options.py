@@ -3,7 +3,6 @@
 import argparse
 from typing import Any, get_args
 
-from utt_deploy import Model
 from utt_deploy.backends import BackendName, Device
 from utt_deploy.detectors.schedule import DEFAULT_DETECTOR
 from utt_deploy.storage import SHIPPED_MODEL
@@ -47,13 +46,9 @@ def add_tracker_options(parser: argparse.ArgumentParser) -> None:
     add("--threads", type=int, help="CPU threads for the networks (default: the cores, up to 8)")
 
 
-def open_model(arguments: argparse.Namespace) -> Model:
-    return Model(
-        arguments.model,
-        backend=arguments.backend,
-        device=arguments.device,
-        threads=arguments.threads,
-    )
+def model_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    names = ("backend", "device", "threads")
+    return {"bundle": arguments.model} | {name: vars(arguments)[name] for name in names}
 
 
 def tracker_options(arguments: argparse.Namespace) -> dict[str, Any]:

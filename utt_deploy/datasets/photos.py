@@ -12,7 +12,7 @@ import numpy as np
 
 from utt_deploy import boxes
 from utt_deploy.errors import InputError
-from utt_deploy.io.sources import IMAGE_ENDINGS, decode_image
+from utt_deploy.io.files import IMAGE_ENDINGS, decode_image
 
 # The first of these that a folder has is used, so that a whole download gives its training part.
 LABEL_FILES = (

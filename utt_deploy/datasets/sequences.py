@@ -13,15 +13,16 @@ from natsort import natsorted
 
 from utt_deploy import boxes
 from utt_deploy.errors import InputError
+from utt_deploy.io.files import VIDEO_ENDINGS
+from utt_deploy.io.frames import Source
 from utt_deploy.io.rows import BOX, read_box_rows, read_mot_rows, read_values
-from utt_deploy.io.sources import Source, open_source
+from utt_deploy.io.sources import open_source
 from utt_deploy.tracking.inputs import DEFAULT_FPS
 
 Layout = Literal["lasot", "got10k", "trackingnet", "mot", "plain"]
 
 TRUTH_FILES = ("groundtruth.txt", "groundtruth_rect.txt")
 FRAME_FOLDERS = ("img", "img1", "color")
-VIDEO_ENDINGS = (".avi", ".mkv", ".mov", ".mp4", ".webm")
 # Files with a value for each frame, and the share of the target that shows at that value.
 SHARE_FILES = {
     "full_occlusion.txt": lambda flags: 1 - flags,

@@ -41,6 +41,15 @@ class Detections:
             raise InputError(f"detection {odd[0].tolist()} ends before it starts; expected xyxy")
 
     @classmethod
+    def of(cls, given: Any) -> "Detections":
+        """From these, `supervision.Detections`, or rows."""
+        if isinstance(given, Detections):
+            return given
+        if hasattr(given, "confidence"):
+            return cls(given.xyxy, given.confidence, given.data.get("class_name", given.class_id))
+        return cls.from_rows(given)
+
+    @classmethod
     def from_rows(cls, rows: ArrayLike) -> "Detections":
         """From rows of x1, y1, x2, y2 and, optionally, score and class number."""
         array = _numbers(rows, "rows")

@@ -2,8 +2,9 @@
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +29,7 @@ class DetectionSchedule:
         classes: Iterable[str] | None,
         *,
         as_authors: bool = False,
+        in_background: Callable[[Detector], Any] | None = None,
     ) -> None:
         if interval is not None and not (isinstance(interval, int | np.integer) and interval >= 1):
             raise InputError(f"the detection interval must be 1 or more frames, got {interval!r}")
@@ -37,6 +39,7 @@ class DetectionSchedule:
         self._detector: Detector | None = None
         self._index = self._due_index = 0
         self._model, self._as_authors = model, as_authors
+        self._in_background = in_background
         if source == "builtin" and not model.bundle.labels:
             raise InputError(f"{model.bundle.name} has no built-in detector")
         if source in ("auto", "builtin"):
@@ -52,15 +55,17 @@ class DetectionSchedule:
                 model.load(["detector"])
                 detector = BuiltinDetector(model.bundle.labels, by_person_score=self._as_authors)
             else:
-                detector = _open(DEFAULT_DETECTOR if source == "auto" else source, model.backend)
+                source = DEFAULT_DETECTOR if source == "auto" else source
+                detector = _open(source, model)
             self._check_classes(detector.labels)
-            self._detector = detector
+            is_slow = self._in_background and not isinstance(detector, MotFileDetector)
+            self._detector = self._in_background(detector) if is_slow else detector  # type: ignore[misc]
 
     def accept(self, given: Detections | np.ndarray | None) -> Detections | None:
         """Check the caller's detections, and keep the wanted classes."""
         if given is None:
             return None
-        return self._wanted(given if isinstance(given, Detections) else Detections.from_rows(given))
+        return self._wanted(Detections.of(given))
 
     def detections(
         self,
@@ -82,6 +87,8 @@ class DetectionSchedule:
             if self._detector and (is_urgent or self._index >= self._due_index - early):
                 detected = self._detector.detect(picture, self._index)
                 found = None if detected is None else self._wanted(detected)
+                if found is None and self._in_background:  # Ask on every frame until it answers.
+                    self._due_index = self._index
         elif self._source == "auto" and self._detector is None:
             self._source = None  # The caller has a detector, so ours is never downloaded.
         if found is not None and self._detector:
@@ -119,7 +126,7 @@ def _fold(label: str) -> str:
     return " ".join(str(label).replace("_", " ").casefold().split())
 
 
-def _kind(source: str | Path) -> str | None:
+def detector_kind(source: str | Path) -> str | None:
     path = Path(source)
     if path.is_dir():
         return "hub"
@@ -131,17 +138,24 @@ def _kind(source: str | Path) -> str | None:
 def _check_source(source: str | Path) -> None:
     is_hub_id = isinstance(source, str) and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source)
     if Path(source).exists():
-        if _kind(source) is None:
+        if detector_kind(source) is None:
             raise InputError(f"detector {source} is not an .onnx file, a det.txt or a model folder")
-    elif _kind(source) or not is_hub_id:
+    elif detector_kind(source) or not is_hub_id:
         raise InputError(f"detector {source} does not exist, and is not an owner/name hub id")
 
 
-def _open(source: str | Path, backend: Backend) -> Detector:
-    kind = _kind(source)
-    if kind == "rows":
-        return MotFileDetector(Path(source))
-    if kind == "yolo":
+def _open(source: str | Path, model: Model) -> Detector:
+    """Trackers that share a model also share a detector, until its file changes."""
+    path = Path(source)
+    if detector_kind(source) == "rows":
+        return MotFileDetector(path)
+    files = sorted(path.glob("*.*")) if path.is_dir() else [path] * path.exists()
+    key = str(source), *((file.resolve(), file.stat().st_mtime_ns) for file in files)
+    return model.shared(key, lambda: _load(source, model.backend))
+
+
+def _load(source: str | Path, backend: Backend) -> Detector:
+    if detector_kind(source) == "yolo":
         # Only this detector needs the onnx package, which is slow to import.
         from utt_deploy.detectors.yolo import YoloDetector
 

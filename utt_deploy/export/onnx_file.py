@@ -58,7 +58,7 @@ def check_close(name: str, actual: np.ndarray, expected: np.ndarray, tolerance: 
         raise BackendError(
             f"export check failed: {name} has shape {actual.shape}, not {expected.shape}"
         )
-    difference = float(np.abs(actual - expected).max())
+    difference = float(np.abs(np.subtract(actual, expected, dtype=np.float32)).max())
     if not difference <= tolerance:
         raise BackendError(
             f"export check failed: {name} differs from PyTorch by {difference:.3g}, "

@@ -12,10 +12,9 @@ from utt_deploy.bundle import GraphFile
 from utt_deploy.export.fp16 import to_fp16
 from utt_deploy.export.int8 import to_int8
 from utt_deploy.export.samples import Call
+from utt_deploy.export.verify import check_operators
+from utt_deploy.model.half import MIN_OUTPUTS
 from utt_deploy.storage import file_sha256
-
-# A layer with fewer outputs predicts boxes or scores, and costs next to nothing.
-MIN_OUTPUTS = 21
 
 
 def lower_precision(
@@ -24,11 +23,14 @@ def lower_precision(
     """Rewrite an fp32 graph's file."""
     model = ir.load(graph.path)
     layers = [node for node in model.graph if _is_heavy(node)]
+    if not layers:
+        return graph
     if precision == "fp16":
         to_fp16(model.graph, layers)
     else:
         to_int8(model, layers, graph, [calls[graph.path.stem].inputs for calls in calibration])
     ir.passes.common.RemoveUnusedNodesPass()(model)
+    check_operators(graph.path.stem, model)
     ir.save(model, graph.path)
     return replace(graph, sha256=file_sha256(graph.path), precision=precision)
 

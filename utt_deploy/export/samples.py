@@ -32,6 +32,10 @@ def run_parts(
     padding = np.zeros(images.shape[:3], np.uint8)
     padding[:, : images.shape[1] // 5] = 1
     values = {"images": images, "boxes": xyxy.astype(np.float32), "padding": padding}
+    # A zoom and a shift, so that the views pass the frame's edges.
+    rows, columns = (np.arange(side, dtype=np.float32) * 1.2 - 3.37 for side in images.shape[1:3])
+    values |= {"frame": images[0], "rows": np.tile(rows, (len(images), 1))}
+    values["columns"] = np.tile(columns, (len(images), 1))
     calls = {}
     for name, part in parts.items():
         views = slice(1 if name in DETECTION_GRAPHS else None)

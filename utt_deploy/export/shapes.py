@@ -1,20 +1,21 @@
 """The shapes that each graph is traced with, and those that it has to take."""
 
 import math
+from dataclasses import replace
 
-from utt_deploy.bundle import DETECTION_GRAPHS, ShapeRange
+from utt_deploy.bundle import CROPPER, DETECTION_GRAPHS, ShapeRange
 from utt_deploy.model.graphs import NetworkPart
 
-BYTE_INPUTS = ("images", "padding")
+BYTE_INPUTS = ("images", "padding", "frame")
 # A typical frame and crowd, for TensorRT to tune the graphs that only see whole frames.
 USUAL_ASPECT, USUAL_DETECTIONS = 16 / 9, 16
 
 
 class GraphShapes:
-    def __init__(self, name: str, part: NetworkPart) -> None:
+    def __init__(self, name: str, part: NetworkPart, max_views: int | None) -> None:
         self.name, self.part = name, part
         self.config = part.network.config
-        self.rules = self.config.views
+        self.rules = replace(self.config.views, max_views=max_views or self.config.views.max_views)
         self.is_one_frame = name in DETECTION_GRAPHS
         self.is_one_target = name == "global_search"
 
@@ -24,6 +25,12 @@ class GraphShapes:
         return self._shapes(3, 7, *sides)
 
     def dynamic_axes(self) -> dict[str, dict[int, str]]:
+        if self.name == CROPPER:
+            return {
+                "frame": {0: "rows", 1: "columns"},
+                "rows": {0: "V", 1: "H"},
+                "columns": {0: "V", 1: "W"},
+            }
         axes = {}
         for key in self.part.inputs:
             level = key.removeprefix("stride") if key.startswith("stride") else ""
@@ -39,7 +46,9 @@ class GraphShapes:
         smallest = self._shapes(1, 1, rules.min_side, rules.min_side)
         usual = self._shapes(1, 1, crop, crop)
         largest = self._shapes(rules.max_views, rules.max_targets, rules.max_side, rules.max_side)
-        if self.is_one_frame and rules.frame_sides:
+        if self.name == CROPPER:
+            smallest["frame"], largest["frame"] = [1, 1, 3], [*[rules.max_cropped_side] * 2, 3]
+        elif self.is_one_frame and rules.frame_sides:
             short = rules.frame_sides[0]
             usual = self._shapes(1, USUAL_DETECTIONS, short, int(short * USUAL_ASPECT))
         elif self.is_one_target:
@@ -57,6 +66,9 @@ class GraphShapes:
             return [views, math.ceil(height / stride), math.ceil(width / stride), channels]
 
         every = {
+            "frame": [1080, 1920, 3],
+            "rows": [views, height],
+            "columns": [views, width],
             "images": maps(1, 3),
             "padding": [views, height, width],
             "features": maps(config.stride, config.width),

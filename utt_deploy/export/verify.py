@@ -1,9 +1,10 @@
 """The checks that every bundle passes before it appears."""
 
 import logging
+from dataclasses import replace
 
 import numpy as np
-import onnx
+import onnx_ir as ir
 
 from utt_deploy.backends import Graph, open_backend
 from utt_deploy.bundle import Bundle
@@ -11,15 +12,30 @@ from utt_deploy.errors import BackendError
 from utt_deploy.export.onnx_file import check_close
 from utt_deploy.export.samples import Call, blotted_images, run_parts
 from utt_deploy.model.graphs import NetworkPart
+from utt_deploy.storage import file_sha256
 
-# What TensorRT's parser takes without a plugin, as far as these networks need it.
+# What TensorRT 10.3's parser takes without a plugin, as far as these networks need it.
 TENSORRT_OPERATORS = frozenset(
     """Abs Add And ArgMax BatchNormalization Cast Clip Concat Constant ConstantOfShape Conv Cos
-    CumSum Div Equal Erf Exp Expand Flatten Floor Gather GatherElements Gemm Greater
+    CumSum DequantizeLinear
+    Div Equal Erf Exp Expand Flatten Floor Gather GatherElements Gemm Greater
     GreaterOrEqual Identity LayerNormalization
-    Less LessOrEqual Log MatMul Max MaxPool Min Mod Mul Neg Pad Pow Range Reciprocal ReduceMax
+    Less LessOrEqual Log MatMul Max MaxPool Min Mod Mul Neg Pad Pow QuantizeLinear
+    Range Reciprocal ReduceMax
     ReduceMean ReduceSum Relu Reshape Resize Shape Sigmoid Sin Slice Softmax Split Sqrt Squeeze Sub
     Tile TopK Transpose Unsqueeze Where""".split()  # noqa: SIM905
+)
+# There, these take no integers.
+FLOAT_OPERATORS = (
+    "Clip",
+    "Conv",
+    "CumSum",
+    "Floor",
+    "MatMul",
+    "MaxPool",
+    "Relu",
+    "Resize",
+    "Softmax",
 )
 # Views, targets in each, view height and width.
 CASES = ((1, 1, 128, 128), (3, 1, 112, 64), (2, 2, 32, 32), (1, 17, 208, 368), (1, 100, 96, 128))
@@ -32,8 +48,17 @@ DRAWS = 3
 log = logging.getLogger(__name__)
 
 
-def check_operators(name: str, model: onnx.ModelProto) -> None:
-    if unknown := {node.op_type for node in model.graph.node} - TENSORRT_OPERATORS:
+def check_operators(name: str, model: ir.Model) -> None:
+    unknown = {node.op_type for node in model.graph} - TENSORRT_OPERATORS
+    for node in model.graph:
+        dtype = node.inputs[0].dtype if node.inputs and node.inputs[0] else None
+        is_float = dtype in (None, ir.DataType.FLOAT, ir.DataType.FLOAT16)
+        takes_bytes = node.op_type in ("Cast", "Shape")
+        if not is_float and (
+            node.op_type in FLOAT_OPERATORS or (dtype == ir.DataType.UINT8 and not takes_bytes)
+        ):
+            unknown.add(f"{node.op_type} of {dtype}")
+    if unknown:
         raise BackendError(f"{name} uses operators not cleared for TensorRT: {sorted(unknown)}")
 
 
@@ -79,6 +104,23 @@ def report_deviation(bundle: Bundle, calls: dict[str, Call]) -> None:
     )
 
 
+def with_references(bundle: Bundle, parts: dict[str, NetworkPart]) -> Bundle:
+    """Store a small call of each graph beside it, with the outputs that its file gives here."""
+    rng, graphs = np.random.default_rng(0), {}
+    views = min(bundle.views.max_views, 2)
+    centres, halves = rng.uniform(20, 44, (views, 3, 2)), rng.uniform(10, 20, (views, 3, 2))
+    xyxy = np.concatenate([centres - halves, centres + halves], -1)
+    calls = run_parts(parts, blotted_images(rng, views, 64, 96), xyxy)
+    for name, file in bundle.graphs.items():
+        # The decoder takes no more targets than views.
+        limits = {key: tuple(map(slice, shapes.max)) for key, shapes in file.inputs.items()}
+        inputs = {key: one[limits[key]].copy() for key, one in calls[name].inputs.items()}
+        outputs = open_backend("onnxruntime", "cpu").load(file).run(inputs)
+        np.savez_compressed(file.reference_path, **inputs, **outputs)  # type: ignore[arg-type]
+        graphs[name] = replace(file, reference_sha256=file_sha256(file.reference_path))
+    return replace(bundle, graphs=graphs)
+
+
 def _load(bundle: Bundle) -> dict[str, Graph]:
     return open_backend("onnxruntime", "cpu").load_bundle(bundle, bundle.graphs)
 
@@ -93,6 +135,7 @@ def _compare(graphs: dict[str, Graph], calls: dict[str, Call], count: int) -> fl
             # Rounding errors grow with the values, and a backbone's can be large.
             scale = max(float(np.abs(expected).max()) / (1000 if is_box else 20), 1)
             tolerance = scale * (PIXEL_TOLERANCE if is_box else FEATURE_TOLERANCE)
+            tolerance += key == "images"  # A grey level may round either way.
             error = check_close(f"{key} at N = {count}", actual[key], expected, tolerance)
             worst_pixels = max(worst_pixels, error * is_box)
     return worst_pixels

@@ -3,26 +3,27 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from fractions import Fraction
 from pathlib import Path
 
 from utt_deploy.errors import InputError
+from utt_deploy.io.frames import Frame
 from utt_deploy.io.results import CsvWriter, JsonLinesWriter, MotChallengeWriter, TextWriter
-from utt_deploy.io.sources import Frame
 from utt_deploy.io.video_writer import VideoWriter
 from utt_deploy.tracking.inputs import DEFAULT_FPS
 from utt_deploy.tracking.tracks import Tracks
 
-WRITERS: dict[str, Callable[[Path, float], TextWriter | VideoWriter]] = {
+WRITERS: dict[str, Callable[[Path, float, Fraction], TextWriter | VideoWriter]] = {
     ".mp4": VideoWriter,
-    ".txt": lambda path, _: MotChallengeWriter(path),
-    ".csv": lambda path, _: CsvWriter(path),
-    ".jsonl": lambda path, _: JsonLinesWriter(path),
+    ".txt": lambda path, *_: MotChallengeWriter(path),
+    ".csv": lambda path, *_: CsvWriter(path),
+    ".jsonl": lambda path, *_: JsonLinesWriter(path),
 }
 
 
 @contextmanager
 def open_outputs(
-    paths: Iterable[str | Path], *, fps: float = DEFAULT_FPS
+    paths: Iterable[str | Path], *, fps: float = DEFAULT_FPS, pixel_aspect: Fraction = Fraction(1)
 ) -> Iterator[Callable[[Frame, Tracks], None]]:
     """Gives a function that writes a frame's tracks to every file. Existing files are replaced."""
     files = [Path(path) for path in paths]
@@ -32,7 +33,8 @@ def open_outputs(
         writers = []
         for path in files:
             path.parent.mkdir(parents=True, exist_ok=True)
-            writers.append(stack.enter_context(closing(WRITERS[path.suffix.lower()](path, fps))))
+            writer = WRITERS[path.suffix.lower()](path, fps, pixel_aspect)
+            writers.append(stack.enter_context(closing(writer)))
 
         def write(frame: Frame, tracks: Tracks) -> None:
             for writer in writers:
@@ -49,11 +51,13 @@ def check_endings(outputs: Iterable[Path]) -> None:
 
 def check_writable(outputs: Sequence[Path], inputs: Sequence[Path] = ()) -> None:
     """Refuse, before any file is touched, what would fail later or replace an input."""
-    for index, path in enumerate(outputs):
-        if any(_same_file(path, other) for other in inputs):
+    read, written = set(map(_identity, inputs)), set()
+    for path in outputs:
+        if (identity := _identity(path)) in read:
             raise InputError(f"output {path} is also an input")
-        if any(_same_file(path, other) for other in outputs[:index]):
+        if identity in written:
             raise InputError(f"output {path} is given twice")
+        written.add(identity)
         if path.is_dir():
             raise InputError(f"output {path} is a folder")
         nearest = next(place for place in (path, *path.resolve().parents) if place.exists())
@@ -63,7 +67,6 @@ def check_writable(outputs: Sequence[Path], inputs: Sequence[Path] = ()) -> None
             raise InputError(f"cannot write {path}: no permission")
 
 
-def _same_file(first: Path, second: Path) -> bool:
-    if first.exists() and second.exists():
-        return first.samefile(second)
-    return first.resolve() == second.resolve()
+def _identity(path: Path) -> object:
+    """The same for all names of one file."""
+    return (path.stat().st_dev, path.stat().st_ino) if path.exists() else path.resolve()

@@ -1,12 +1,13 @@
-"""Tracks as text. Each frame's lines are flushed together, so a stopped run leaves whole lines."""
+"""Tracks as text. A frame's lines are written whole or not at all, even on a full disk."""
 
 import csv
+import io
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
 
-from utt_deploy.io.sources import Frame
+from utt_deploy.io.frames import Frame
 from utt_deploy.tracking.tracks import Tracks
 
 
@@ -25,14 +26,28 @@ def _records(tracks: Tracks) -> Iterator[dict]:
 
 class TextWriter(ABC):
     def __init__(self, path: Path) -> None:
-        self._file = path.open("w", encoding="utf-8", newline="")
+        self._path, self._file, self._size = path, path.open("wb", buffering=0), 0
+        self._lines = io.StringIO(newline="")
 
     def write(self, frame: Frame, tracks: Tracks) -> None:
         self._write_lines(frame, tracks)
-        self._file.flush()
+        self._flush()
 
     def close(self) -> None:
         self._file.close()
+
+    def _flush(self) -> None:
+        lines = rest = self._lines.getvalue().encode(errors="replace")
+        self._lines.seek(0)
+        self._lines.truncate()
+        try:
+            while rest:
+                rest = rest[self._file.write(rest) :]
+        except OSError as error:
+            if len(rest) < len(lines):
+                self._file.truncate(self._size)
+            raise OSError(error.errno, error.strerror, str(self._path)) from error
+        self._size += len(lines)
 
     @abstractmethod
     def _write_lines(self, frame: Frame, tracks: Tracks) -> None: ...
@@ -42,7 +57,7 @@ class JsonLinesWriter(TextWriter):
     def _write_lines(self, frame: Frame, tracks: Tracks) -> None:
         time = round(frame.time_seconds, 6)
         line = {"frame": frame.number, "time": time, "tracks": list(_records(tracks))}
-        self._file.write(json.dumps(line) + "\n")
+        self._lines.write(json.dumps(line) + "\n")
 
 
 class MotChallengeWriter(TextWriter):
@@ -50,7 +65,7 @@ class MotChallengeWriter(TextWriter):
         for track in _records(tracks):
             if track["visible"]:
                 left, top, right, bottom = track["xyxy"]
-                self._file.write(
+                self._lines.write(
                     f"{frame.number + 1},{track['id']},{left + 1:.2f},{top + 1:.2f},"
                     f"{right - left:.2f},{bottom - top:.2f},{track['score']},-1,-1,-1\n"
                 )
@@ -59,8 +74,9 @@ class MotChallengeWriter(TextWriter):
 class CsvWriter(TextWriter):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        self._rows = csv.writer(self._file)
-        self._file.write("frame,time,id,x1,y1,x2,y2,score,label,source,visible\r\n")
+        self._rows = csv.writer(self._lines)
+        self._lines.write("frame,time,id,x1,y1,x2,y2,score,label,source,visible\r\n")
+        self._flush()
 
     def _write_lines(self, frame: Frame, tracks: Tracks) -> None:
         for track in _records(tracks):

@@ -11,7 +11,7 @@ from safetensors.torch import save_file
 
 from utt_deploy.errors import InputError
 from utt_deploy.model import authors
-from utt_deploy.model.config import ModelConfig, PaperConfig, config_from
+from utt_deploy.model.config import ModelConfig, PaperConfig, SearchConfig, config_from
 from utt_deploy.model.nano import NanoTracker
 from utt_deploy.model.network import UnifiedTracker
 from utt_deploy.model.paper import PaperTracker
@@ -53,7 +53,8 @@ def load_model(source: str | Path) -> UnifiedTracker:
             )
         if is_authors := authors.is_authors(tensors):
             tensors = authors.without_spares(tensors)
-        guess = authors.infer_config(tensors) if is_authors else ModelConfig()
+        search = SearchConfig() if "search.default_queries" in tensors else None
+        guess = authors.infer_config(tensors) if is_authors else ModelConfig(search=search)
         # Without memory of its own, the model takes the file's tensors as they are.
         with torch.device("meta"):
             model = build_model(config_from(header["config"]) if header else guess)

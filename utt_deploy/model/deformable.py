@@ -32,7 +32,7 @@ class Levels(NamedTuple):
             for sides in zip(*shapes, strict=True)
         )
         starts = (heights * widths).cumsum(0) - heights * widths
-        by_point = (torch.arange(heads * LEVELS * POINTS) // POINTS % LEVELS).to(widths.device)
+        by_point = torch.arange(heads * LEVELS * POINTS, device=widths.device) // POINTS % LEVELS
         return cls(shapes, *(one.index_select(0, by_point) for one in (widths, heights, starts)))
 
 

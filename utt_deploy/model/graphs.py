@@ -6,6 +6,8 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch import Tensor, nn
 
+from utt_deploy.bundle import CROPPER
+from utt_deploy.model.cropper import crop
 from utt_deploy.model.nano import NanoTracker
 from utt_deploy.model.network import UnifiedTracker
 from utt_deploy.model.paper import PaperTracker
@@ -34,6 +36,18 @@ class TargetEncoder(NetworkPart[UnifiedTracker]):
         return (self.network.embed(features, boxes),)
 
 
+class Cropper(NetworkPart[UnifiedTracker]):
+    outputs = ("images",)
+
+    def forward(self, frame: Tensor, rows: Tensor, columns: Tensor) -> tuple[Tensor]:
+        return (crop(frame, rows, columns, self.network.config.views.padding_value),)
+
+
+def _without_padding(boxes: Tensor) -> Tensor:
+    """A bias for attention that hides the targets whose boxes are all zeros."""
+    return (boxes.abs().amax(-1) == 0).float()[:, None, None] * -1e4
+
+
 class NanoBackbone(NetworkPart[NanoTracker]):
     outputs = ("features",)
 
@@ -53,7 +67,7 @@ class NanoTransformer(NetworkPart[NanoTracker]):
     outputs = ("moved", "presence")
 
     def forward(self, features: Tensor, targets: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
-        steps, states = self.network.transformer(features, targets, boxes)
+        steps, states = self.network.transformer(features, targets, boxes, _without_padding(boxes))
         return steps[-1], self.network.presence(states[-1]).squeeze(-1).sigmoid()
 
 
@@ -100,7 +114,8 @@ class PaperTransformer(NetworkPart[PaperTracker]):
     outputs = ("moved",)
 
     def forward(self, features: Tensor, targets: Tensor, boxes: Tensor) -> tuple[Tensor]:
-        return (self.network.transformer(features, targets, boxes)[0][-1],)
+        steps, _ = self.network.transformer(features, targets, boxes, _without_padding(boxes))
+        return (steps[-1],)
 
 
 class DeepBackbone(NetworkPart[PaperTracker]):
@@ -161,4 +176,4 @@ PARTS: dict[str, dict[str, Any]] = {
 
 def split_network(network: UnifiedTracker) -> dict[str, NetworkPart]:
     parts = PARTS[network.config.backbone] | (SEARCH_PARTS if network.config.search else {})
-    return {name: part(network).eval() for name, part in parts.items()}
+    return {name: part(network).eval() for name, part in (parts | {CROPPER: Cropper}).items()}

@@ -48,7 +48,6 @@ def neighbourhoods(maps: Tensor, steps: Sequence[tuple[int, int]]) -> Tensor:
     padded = F.pad(maps, (0, 0, 1, 1, 1, 1))
     rows, columns = (2 * torch.arange((n + 1) // 2, device=maps.device) for n in maps.shape[1:3])
     width = padded.shape[2]
-    down, across = (torch.tensor(part, device=maps.device) + 1 for part in zip(*steps, strict=True))
-    cells = (rows[:, None, None] + down) * width + columns[:, None] + across
+    cells = torch.stack([(rows[:, None] + y + 1) * width + columns + x + 1 for y, x in steps], -1)
     found = padded.flatten(1, 2).index_select(1, cells.flatten())
     return found.reshape(maps.shape[0], rows.shape[0], columns.shape[0], len(steps) * maps.shape[3])

@@ -6,7 +6,7 @@ import numpy as np
 
 from utt_deploy import boxes
 from utt_deploy.tracking.camera import Moment
-from utt_deploy.tracking.hunt import Hunt, Memory, closeness, select
+from utt_deploy.tracking.hunt import Hunt, Memory, closeness, evidence, select
 from utt_deploy.tracking.sight import Sight, Sighting
 from utt_deploy.tracking.table import Table
 from utt_deploy.tracking.tiles import tile_around
@@ -18,6 +18,8 @@ MAX_HUNTS_A_FRAME = 2
 # A frame is remembered this often for the targets that are clear in it. The others get it once
 # theirs is old, so that few frames are kept.
 REMEMBER_SECONDS, REMEMBER_PRESENCE, MAX_MEMORY_SECONDS = 0.4, 0.9, 3.0
+# Below this presence, a held target also has to look like itself.
+SURE_PRESENCE, KEEP_EVIDENCE = 0.95, 0.4
 # How much more like the target another object must be, to replace the one that is held.
 SWITCH_MARGIN = 0.15
 
@@ -63,6 +65,12 @@ class Finder:
         A target is `held` if it was visible, and the local tracker still sees it.
         """
         ids = self._table["id"][rows].tolist()
+        held = held.copy()
+        for index in np.flatnonzero(held & (seen.presence < SURE_PRESENCE)):
+            looks = np.concatenate([seen.looks[[index]], self._looks(rows[index])])
+            identities = sight.identify(looks)
+            likeness = (identities[1:] @ identities[0]).max()
+            held[index] = evidence(likeness, seen.presence[index]) >= KEEP_EVIDENCE
         visible, jumped = held.copy(), np.zeros(len(rows), bool)
         for index in np.flatnonzero(~held):
             hunt = self._hunt(sight, rows[index], moment)

@@ -13,11 +13,13 @@ from utt_deploy.tracking.tiles import Tiles
 SURVEYED_TILES = 6
 # A candidate with less confidence is not worth a closer look.
 MIN_CONFIDENCE = 0.08
-# What a closer look has to show: presence, a likeness to the target, and a lead over its rivals.
-FOUND_PRESENCE, FOUND_LIKENESS, RIVAL_MARGIN = 0.7, 0.6, 0.0
-# Being near the old place is worth this much likeness. The place ages, and its reach is in sizes.
-NEAR_BONUS, PLACE_SECONDS, REACH = 0.3, 2.0, 1.5
-DEBUG = None
+# Evidence is the likeness to the target, less for low presence and more for high confidence.
+PRESENCE_WEIGHT, CONFIDENCE_WEIGHT, USUAL_CONFIDENCE = 0.5, 0.3, 0.3
+# What a closer look has to give. A target whose known looks agree well needs more.
+FOUND_PRESENCE, FOUND_EVIDENCE, STEADINESS_WEIGHT, USUAL_STEADINESS = 0.6, 0.7, 0.3, 0.8
+RIVAL_MARGIN = 0.05
+# Being near the old place is worth this much evidence. The place ages, and its reach is in sizes.
+NEAR_BONUS, PLACE_SECONDS, REACH = 0.2, 0.4, 1.5
 
 
 class Memory(NamedTuple):
@@ -42,29 +44,16 @@ class Hunt:
         self._tiles = Tiles(memory.xyxy, sight.size, sight.rules)
         self._survey = [(past, memory.xyxy, tile) for tile in self._tiles.nearest(SURVEYED_TILES)]
         self._rivals = self._known[:0]
+        steadiness = (self._known @ self._known.T)[np.triu_indices(len(looks), 1)].mean()
+        self._needed = FOUND_EVIDENCE + STEADINESS_WEIGHT * (steadiness - USUAL_STEADINESS)
 
-    def recognises(self, sight: Sight, seen: Sighting, now: float) -> bool:
+    def recognises(self, sight: Sight, seen: Sighting, now: float, support: float = 0) -> bool:
         if seen.presence[0] < FOUND_PRESENCE:
             return False
-        identity = sight.identify(seen.looks)[0]
-        likeness = (self._known @ identity).max()
-        rival = (self._rivals @ identity).max(initial=-1)
-        bonus = self._bonus(seen.xyxy, now)[0]
-        if DEBUG is not None:
-            DEBUG.append(
-                [
-                    *seen.xyxy[0],
-                    seen.presence[0],
-                    *(self._known @ identity),
-                    rival,
-                    bonus,
-                    (self._rivals @ self._known.T).max(initial=-1),
-                    self._conf,
-                ]
-            )
-        return bool(likeness + bonus >= max(FOUND_LIKENESS, rival + RIVAL_MARGIN))
-
-    _conf = -1
+        identity, bonus = sight.identify(seen.looks)[0], self._bonus(seen.xyxy, now)[0]
+        likeness, rival = (self._known @ identity).max(), (self._rivals @ identity).max(initial=-1)
+        is_convincing = evidence(likeness, seen.presence[0]) + bonus + support >= self._needed
+        return bool(is_convincing and likeness + bonus >= rival + RIVAL_MARGIN)
 
     def search(self, sight: Sight, now: float) -> Sighting | None:
         """Take one more tile; returns the target if it is there."""
@@ -80,13 +69,15 @@ class Hunt:
             return None
         start = boxes.keep_in_reach(found.xyxy[best], sight.size)
         seen = sight.locate(start, self._template, search=True, with_looks=True)
-        self._conf = found.confidence[best][0]
-        ok = self.recognises(sight, seen, now)
-        self._conf = -1
-        return seen if ok else None
+        support = CONFIDENCE_WEIGHT * (found.confidence[best[0]] - USUAL_CONFIDENCE)
+        return seen if self.recognises(sight, seen, now, support) else None
 
     def _bonus(self, xyxy: np.ndarray, now: float) -> np.ndarray:
         return closeness(xyxy, self.place) * (1 - share(now - self.lost_at, PLACE_SECONDS))
+
+
+def evidence(likeness: float, presence: float) -> float:
+    return likeness - PRESENCE_WEIGHT * (1 - presence)
 
 
 def closeness(xyxy: np.ndarray, before: np.ndarray) -> np.ndarray:

@@ -22,9 +22,13 @@ def size_of(frame: np.ndarray) -> np.ndarray:
     if frame.dtype != np.uint8 or frame.ndim != 3 or frame.shape[2] != 3 or not frame.size:
         raise InputError(f"{wanted}, got {frame.dtype} of shape {frame.shape}")
     height, width = frame.shape[:2]
+    check_sides(width, height)
+    return np.array([width, height], float)
+
+
+def check_sides(width: int, height: int) -> None:
     if max(height, width) > MAX_FRAME_SIDE:
         raise InputError(f"a frame's sides are limited to {MAX_FRAME_SIDE}, got {width} x {height}")
-    return np.array([width, height], float)
 
 
 def picked_box(

@@ -1,12 +1,12 @@
 """A bundle loaded on a backend. It holds no tracks, so any number of trackers can share it."""
 
 import threading
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from pathlib import Path
 from typing import Any
 
 from utt_deploy import backends
-from utt_deploy.bundle import read_bundle
+from utt_deploy.bundle import CROPPER, read_bundle
 from utt_deploy.errors import InputError
 from utt_deploy.export.on_demand import cached_export
 from utt_deploy.storage import SHIPPED_MODEL, SHIPPED_WEIGHTS, file_sha256
@@ -38,8 +38,15 @@ class Model:
         self.look_shape = tuple(self.bundle.graphs["decoder"].inputs["targets"].opt[2:])
         self.has_presence = "presence" in self.bundle.graphs["target_transformer"].outputs
         self.has_search = "global_search" in self.bundle.graphs
-        # A backend has one set of buffers for a graph, so trackers on other threads take turns.
+        # A GPU cuts the views itself, and runs faster if their counts come from a small set.
+        self.is_resident = CROPPER in self._graphs
         self._lock = threading.Lock()
+        self._shared: dict[Hashable, Any] = {}
+
+    @property
+    def precision(self) -> str:
+        """The bundle's, and "+fp32" if this GPU could run some graph only in that."""
+        return self.bundle.precision + "+fp32" * bool(self.backend.widened)
 
     def load(self, names: Iterable[str]) -> None:
         """Make those of these graphs ready that the bundle has, if they are not."""
@@ -47,8 +54,16 @@ class Model:
             wanted = set(names) & self.bundle.graphs.keys() - self._graphs.keys()
             self._graphs |= self.backend.load_bundle(self.bundle, wanted)
 
-    def run(self, name: str, tensors: dict[str, Any], keep: Collection[str] = ()) -> dict[str, Any]:
-        """Run a loaded graph on those of the tensors that it takes; see `Graph.run`."""
-        inputs = {key: tensors[key] for key in self.bundle.graphs[name].inputs}
+    def shared(self, key: Hashable, make: Callable[[], Any]) -> Any:
+        """Something that all of this model's trackers use, made by the first to ask."""
         with self._lock:
-            return self._graphs[name].run(inputs, keep)
+            if key not in self._shared:
+                self._shared[key] = make()
+            return self._shared[key]
+
+    def call(
+        self, job: backends.Job, name: str, tensors: dict[str, Any], *, keep: bool = False
+    ) -> dict[str, Any]:
+        """Add a loaded graph to a job, with those of the tensors that it takes."""
+        inputs = {key: tensors[key] for key in self.bundle.graphs[name].inputs}
+        return job.call(self._graphs[name], inputs, keep=keep)

@@ -1,11 +1,12 @@
 """One frame, as a model sees it."""
 
 from collections.abc import Iterable
-from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from utt_deploy.backends.base import Job, Resident, Tensors
+from utt_deploy.bundle import CROPPER
 from utt_deploy.errors import BackendError
 from utt_deploy.tracking.model import Model
 from utt_deploy.tracking.views import Views, WholeFrame, following_views, search_views
@@ -35,25 +36,38 @@ class Candidates(NamedTuple):
 
 
 class Sight:
-    """Runs a model's graphs on a BGR frame. Whatever covers the whole frame is computed once."""
+    """Runs a model's graphs on a BGR frame. Whatever covers the whole frame is computed once.
+
+    Each method is one job for the backend, however many views it takes.
+    """
 
     def __init__(self, model: Model, frame: np.ndarray) -> None:
         self.model, self.rules = model, model.bundle.views
         # OpenCV would copy a strided frame once for every view.
         self.frame = np.ascontiguousarray(frame)
         self.size = np.array(frame.shape[1::-1], float)
+        is_resident = model.is_resident and max(frame.shape) <= self.rules.max_cropped_side
+        self._resident = Resident(self.frame) if is_resident else None
+        self._frame_maps: Tensors = {}
 
     def embed(
         self, xyxy: np.ndarray, *, for_search: bool, views: Iterable[Views] | None = None
     ) -> np.ndarray:
         """How the objects in these boxes look, seen as `locate` will see them."""
-        looks = np.empty((len(xyxy), *self.model.look_shape), np.float32)
-        for batch in views or self._views(xyxy, for_search):
+        job, batches, wanted = (
+            self.model.backend.job(),
+            list(views or self._views(xyxy, for_search)),
+            [],
+        )
+        for batch in batches:
             is_whole = isinstance(batch, WholeFrame)
-            maps = self._pyramid if is_whole else self._maps(batch)
+            maps = self._pyramid(job) if is_whole else self._maps(job, batch)
             encoder = "detection_encoder" if is_whole else "target_encoder"
-            result = self.model.run(encoder, maps | {"boxes": batch.to_view(xyxy)})
-            looks[batch.members] = result["targets"]
+            inputs = maps | {"boxes": self._by_target(batch.to_view(xyxy))}
+            wanted.append(self.model.call(job, encoder, inputs))
+        looks = np.empty((len(xyxy), *self.model.look_shape), np.float32)
+        for batch, result in zip(batches, job.finish(wanted), strict=True):
+            looks[batch.members] = _unpadded(result["targets"], batch)
         return looks
 
     def locate(
@@ -70,22 +84,29 @@ class Sight:
         With `search` the decoder looks over a whole crop. Without, the target transformer starts
         from the expected box, which is cheaper but only reaches about half the object's size.
         """
-        run = self.model.run
-        found = Sighting(np.empty_like(expected), np.empty(len(expected)), templates.copy())
-        for batch in views or self._views(expected, search):
-            maps = self._frame_maps if isinstance(batch, WholeFrame) else self._maps(batch)
-            inputs = maps | {"targets": templates[batch.members], "boxes": batch.to_view(expected)}
+        job, call = self.model.backend.job(), self.model.call
+        batches, wanted = list(views or self._views(expected, search)), []
+        for batch in batches:
+            maps = self._whole(job) if isinstance(batch, WholeFrame) else self._maps(job, batch)
+            inputs = maps | {
+                "targets": self._by_target(templates[batch.members]),
+                "boxes": self._by_target(batch.to_view(expected)),
+            }
             if search:
                 if "padding" in self.model.bundle.graphs["decoder"].inputs:
-                    inputs["padding"] = batch.padding(self.size)
-                first = run("decoder", inputs, keep=("decoded", "proposals"))
+                    inputs["padding"] = self._by_view(batch.padding(self.size))
+                first = call(job, "decoder", inputs)
                 inputs |= {"targets": first["decoded"], "boxes": first["proposals"]}
-            result = run("target_transformer", inputs)
-            found.xyxy[batch.members] = batch.to_frame(result["moved"])
-            found.presence[batch.members] = result.get("presence", 1)
+            result = call(job, "target_transformer", inputs)
             if with_looks:
-                looks = run("target_encoder", maps | {"boxes": result["moved"]})
-                found.looks[batch.members] = looks["targets"]
+                result = result | call(job, "target_encoder", maps | {"boxes": result["moved"]})
+            wanted.append(result)
+        found = Sighting(np.empty_like(expected), np.ones(len(expected)), templates.copy())
+        for batch, result in zip(batches, job.finish(wanted), strict=True):
+            found.xyxy[batch.members] = batch.to_frame(_unpadded(result["moved"], batch))
+            for column, name in ((found.presence, "presence"), (found.looks, "targets")):
+                if name in result:
+                    column[batch.members] = _unpadded(result[name], batch)
         self._check_finite(found.xyxy)
         return found
 
@@ -97,27 +118,31 @@ class Sight:
         context: np.ndarray | None = None,
     ) -> Candidates:
         """Look for a (1, T, C) template all over one view, with an active box and its context."""
-        blank = np.zeros(
-            self.model.bundle.graphs["global_search"].inputs["context"].min, np.float32
-        )
-        inputs = self._maps(tile) | {
+        job, shapes = self.model.backend.job(), self.model.bundle.graphs["global_search"].inputs
+        blank = np.zeros(shapes["context"].min, np.float32)
+        inputs = self._maps(job, tile) | {
             "targets": template[None],
             "boxes": np.zeros((1, 1, 4), np.float32) if carried is None else tile.to_view(carried),
             "context": blank if context is None else blank + context,
         }
-        xyxy, *others = self.model.run("global_search", inputs).values()
+        xyxy, *others = self._last_call(job, "global_search", inputs).values()
         self._check_finite(xyxy)
         return Candidates(tile.to_frame(xyxy)[0], *(values[0] for values in others))
 
     def identify(self, looks: np.ndarray) -> np.ndarray:
         """A unit vector for each look. Those of one object are alike."""
-        return self.model.run("identifier", {"targets": looks[None]})["identities"][0]
+        job = self.model.backend.job()
+        return self._last_call(job, "identifier", {"targets": looks[None]})["identities"][0]
 
     def detect(self) -> tuple[np.ndarray, np.ndarray]:
         """The model's own detector: (Q, classes) logits, and (Q, 4) centres and sizes in 0..1."""
-        result = self.model.run("detector", self._pyramid)
+        job = self.model.backend.job()
+        result = self._last_call(job, "detector", self._pyramid(job))
         self._check_finite(result["logits"])
         return result["logits"][0], result["detected"][0]
+
+    def _last_call(self, job: Job, name: str, inputs: Tensors) -> dict[str, np.ndarray]:
+        return job.finish([self.model.call(job, name, inputs)])[0]
 
     def _views(self, xyxy: np.ndarray, search: bool) -> Iterable[Views]:
         if not len(xyxy):
@@ -130,20 +155,49 @@ class Sight:
             return (WholeFrame(self.size, self.rules, indices[:, i : i + limit]) for i in starts)
         return following_views(xyxy, self.rules)
 
-    def _maps(self, views: Views) -> dict[str, Any]:
-        outputs = self.model.bundle.graphs["backbone"].outputs
-        return self.model.run("backbone", {"images": views.render(self.frame)}, keep=outputs)
+    def _maps(self, job: Job, views: Views, *, keep: bool = False) -> Tensors:
+        if self._resident and (grid := views.grid()):
+            rows, columns = (self._by_view(places.astype(np.float32)) for places in grid)
+            inputs = {"frame": self._resident, "rows": rows, "columns": columns}
+            images = self.model.call(job, CROPPER, inputs)
+        else:
+            images = {"images": self._by_view(views.render(self.frame))}
+        return self.model.call(job, "backbone", images, keep=keep)
 
-    @cached_property
-    def _frame_maps(self) -> dict[str, Any]:
-        return self._maps(WholeFrame(self.size, self.rules, np.zeros((1, 0), int)))
+    def _whole(self, job: Job) -> Tensors:
+        if not self._frame_maps:
+            view = WholeFrame(self.size, self.rules, np.zeros((1, 0), int))
+            self._frame_maps = self._maps(job, view, keep=True)
+        return self._frame_maps
 
-    @cached_property
-    def _pyramid(self) -> dict[str, Any]:
-        outputs = self.model.bundle.graphs["deep_backbone"].outputs
-        return self._frame_maps | self.model.run("deep_backbone", self._frame_maps, keep=outputs)
+    def _pyramid(self, job: Job) -> Tensors:
+        if "stride32" not in self._whole(job):
+            deep = self.model.call(job, "deep_backbone", self._frame_maps, keep=True)
+            self._frame_maps = self._frame_maps | deep
+        return self._frame_maps
+
+    def _by_view(self, values: np.ndarray) -> np.ndarray:
+        return _padded(values, self.rules.max_views) if self.model.is_resident else values
+
+    def _by_target(self, values: np.ndarray) -> np.ndarray:
+        limits = self.rules.max_views, self.rules.max_targets
+        return _padded(values, *limits) if self.model.is_resident else values
 
     def _check_finite(self, values: np.ndarray) -> None:
         if not np.isfinite(values).all():
             bundle = self.model.bundle
             raise BackendError(f"{bundle.name} overflowed in {bundle.precision} on this frame")
+
+
+def _padded(values: np.ndarray, *limits: int) -> np.ndarray:
+    """With zeros, so that each of the first axes has a power of two as its length, or its limit."""
+    counts = values.shape[: len(limits)]
+    lengths = [min(1 << (n - 1).bit_length(), top) for n, top in zip(counts, limits, strict=True)]
+    padded = np.zeros((*lengths, *values.shape[len(limits) :]), values.dtype)
+    padded[tuple(map(slice, counts))] = values
+    return padded
+
+
+def _unpadded(values: np.ndarray, batch: Views) -> np.ndarray:
+    views, count = batch.members.shape
+    return values[:views, :count]

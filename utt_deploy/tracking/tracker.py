@@ -4,6 +4,7 @@ import itertools
 import logging
 import math
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -20,6 +21,7 @@ from utt_deploy.tracking.camera import Camera, Moment
 from utt_deploy.tracking.detected_tracks import SAME_OBJECT_IOU, DetectedTracks
 from utt_deploy.tracking.finder import Search
 from utt_deploy.tracking.inputs import DEFAULT_FPS, BoxLike, picked_box, size_of
+from utt_deploy.tracking.late import BackgroundDetector
 from utt_deploy.tracking.model import Model
 from utt_deploy.tracking.paper_targets import PaperTargets
 from utt_deploy.tracking.paper_tracks import PaperTracks
@@ -52,6 +54,8 @@ class Tracker:
         policy: "paper" crops and associates as the paper's authors do, to reproduce their results.
         search: when a picked target is looked for in the whole frame: while it is "lost", "always"
             or "never".
+        live: run the detector beside the tracker, and carry its late boxes forward. No frame then
+            waits for it, but the results depend on timing.
         backend, device: see `Model`.
     """
 
@@ -65,6 +69,7 @@ class Tracker:
         classes: Iterable[str] | None = None,
         policy: Policy = "default",
         search: Search = "lost",
+        live: bool = False,
         backend: BackendName = "auto",
         device: Device = "auto",
     ) -> None:
@@ -90,7 +95,12 @@ class Tracker:
         if can_search and mode != "mot" and search != "never":
             model.load(SEARCH_GRAPHS)
         self._schedule = DetectionSchedule(
-            model, detector, detect_every, classes, as_authors=self._is_paper
+            model,
+            detector,
+            detect_every,
+            classes,
+            as_authors=self._is_paper,
+            in_background=partial(BackgroundDetector, tracks=lambda: self.tracks) if live else None,
         )
         self._new_ids = itertools.count(1)
         self._picked = PaperTargets(model) if self._is_paper else UserTargets(model, search)
@@ -162,7 +172,7 @@ class Tracker:
         Args:
             detections: used in place of the detector on this frame; an array has rows of x1, y1,
                 x2, y2 and, optionally, score and class number. None means that no detector ran,
-                an empty array that it found nothing.
+                an empty array that it found nothing. `supervision.Detections` work too.
             time_seconds: when the frame was taken; by default 1/30 s after the last.
         """
         frame_size = self._check_size(frame)
@@ -189,7 +199,7 @@ class Tracker:
 
         self._picked.follow(sight, moment)
         self._detected.update(sight, found, self._picked.table, moment)
-        return self._report(frame_size)
+        return self.tracks
 
     def _pick(
         self, target_id: int | None, frame: np.ndarray, box: np.ndarray, label: str | None
@@ -224,7 +234,10 @@ class Tracker:
             )
         return size
 
-    def _report(self, frame_size: np.ndarray) -> Tracks:
+    @property
+    def tracks(self) -> Tracks:
+        """What the last `update` returned, with the targets added and removed since."""
+        frame_size = np.zeros(2) if self._frame_size is None else self._frame_size
         picked, detected = self._picked.table, self._detected.table
         shown = self._detected.active()
         if picked["visible"].any() and shown.any():

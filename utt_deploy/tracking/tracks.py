@@ -1,8 +1,11 @@
 """What a tracker reports for one frame."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+
+from utt_deploy.detectors.coco import COCO_LABELS
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,3 +30,17 @@ class Tracks:
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    def to_supervision(self) -> Any:
+        """The visible tracks as `supervision.Detections`. Class IDs are COCO's, or above them."""
+        import supervision
+
+        labels = self.labels[self.visible]
+        known = COCO_LABELS + sorted(set(labels.tolist()) - set(COCO_LABELS))
+        return supervision.Detections(
+            xyxy=self.xyxy[self.visible],
+            confidence=self.scores[self.visible],
+            class_id=np.array([int(n) if n.isdecimal() else known.index(n) for n in labels], int),
+            tracker_id=self.ids[self.visible],
+            data={"class_name": labels, "source": self.sources[self.visible]},
+        )

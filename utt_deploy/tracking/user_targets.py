@@ -24,6 +24,7 @@ MIN_JOLT = 0.4
 CALM_PRESENCE, CALM_SHIFT, MAX_UNSEARCHED = 0.95, 0.12, 5
 # The presence that a target needs: to stay visible, to come back, and to appear in another shot.
 KEEP_PRESENCE, RETURN_PRESENCE, NEW_SHOT_PRESENCE = 0.25, 0.75, 0.97
+FOLLOW_PRESENCE = 0.5
 
 
 class UserTargets(PickedTargets):
@@ -81,8 +82,10 @@ class UserTargets(PickedTargets):
                 part(seen.xyxy[jumped]) for part in (boxes.centres, boxes.extents)
             )
             velocity[jumped] = 0
-        # A lost target keeps its place, size and look, or it would settle on the background.
-        step = (boxes.centres(seen.xyxy) - centre) * visible[:, None]
+        # A lost target keeps its size and look, or it would settle on the background. Its box
+        # still follows a fair match, which may soon prove to be the target.
+        is_followed = visible | (seen.presence >= FOLLOW_PRESENCE) & bool(self._finder)
+        step = (boxes.centres(seen.xyxy) - centre) * is_followed[:, None]
         growth = boxes.extents(seen.xyxy) / extent
         extent = (
             extent * growth ** (share(elapsed, SIZE_SECONDS) * seen.presence * visible)[:, None]

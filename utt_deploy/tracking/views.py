@@ -22,6 +22,10 @@ class Views(ABC):
     def render(self, frame: np.ndarray) -> np.ndarray:
         """The (V, H, W, 3) RGB views of a BGR frame."""
 
+    def grid(self) -> list[np.ndarray] | None:
+        """The frame's (V, H) rows and (V, W) columns that `render` samples, if that is all."""
+        return None
+
     @abstractmethod
     def padding(self, frame_size: np.ndarray) -> np.ndarray:
         """(V, H, W) uint8, 1 where a view is outside the frame."""
@@ -46,6 +50,12 @@ class WholeFrame(Views):
 
     def render(self, frame: np.ndarray) -> np.ndarray:
         return cv2.cvtColor(cv2.resize(frame, self.size), cv2.COLOR_BGR2RGB)[None]
+
+    def grid(self) -> list[np.ndarray]:
+        return [
+            ((np.arange(side) + 0.5) / scale - 0.5).clip(0, side / scale - 1)[None]
+            for side, scale in zip(self.size[::-1], self.scale[1::-1], strict=True)
+        ]
 
     def padding(self, frame_size: np.ndarray) -> np.ndarray:
         return np.zeros((1, *self.size[::-1]), np.uint8)
@@ -91,12 +101,17 @@ class ViewBatch(Views):
             cv2.cvtColor(image, cv2.COLOR_BGR2RGB, image)
         return images
 
-    def padding(self, frame_size: np.ndarray) -> np.ndarray:
-        def outside(axis: int, length: int) -> np.ndarray:
-            places = self.origins[:, axis, None] + (np.arange(length) + 0.5) / self.scales[:, None]
-            return (places < 0) | (places > frame_size[axis])
+    def grid(self) -> list[np.ndarray]:
+        return [
+            self.origins[:, axis, None] + (np.arange(length) + 0.5) / self.scales[:, None] - 0.5
+            for axis, length in ((1, self.height), (0, self.width))
+        ]
 
-        across, down = outside(0, self.width), outside(1, self.height)
+    def padding(self, frame_size: np.ndarray) -> np.ndarray:
+        down, across = (
+            (places < -0.5) | (places > length - 0.5)
+            for places, length in zip(self.grid(), frame_size[::-1], strict=True)
+        )
         return (across[:, None] | down[..., None]).astype(np.uint8)
 
     def to_view(self, xyxy: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from utt_deploy import boxes
 from utt_deploy.bundle import ViewRules
 from utt_deploy.datasets.sequences import Sequence
 from utt_deploy.errors import InputError
-from utt_deploy.io.sources import Source
+from utt_deploy.io.frames import Source
 from utt_deploy.tracking.views import ViewBatch
 from utt_deploy.training.clips import (
     FRAMES,

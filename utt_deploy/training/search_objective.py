@@ -78,10 +78,12 @@ class SearchObjective(nn.Module):
         clips = torch.arange(views, device=truth.device)[:, None] // FRAMES
         names = (clips * (objects + 1) + torch.arange(objects + 1, device=truth.device)).flatten()
         is_clear = F.pad(visible > TEMPLATE_VISIBLE, (0, 1)).flatten()
+        is_gone = F.pad(visible < ABSENT_VISIBLE, (0, 1)).flatten()
         is_same = names[:, None] == names
+        is_other = is_clear[:, None] & (~is_same | is_gone)
         is_pair = (is_same & is_clear & is_clear[:, None]).fill_diagonal_(False)
         with torch.autocast(truth.device.type, enabled=False):
-            return {"identity": _contrast(vectors @ vectors.T, is_pair, ~is_same)}
+            return {"identity": _contrast(vectors @ vectors.T, is_pair, is_other)}
 
     def _search_losses(self, features: Tensor, truth: Tensor, visible: Tensor) -> dict[str, Tensor]:
         """The first and last objects of frame 0 are looked for in the other frames."""

@@ -1,0 +1,121 @@
+"""One source, tracked from start to end into its output files."""
+
+import itertools
+import json
+import math
+import time
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from utt_deploy import Frame, InputError, Model, Tracker, open_outputs, open_source
+from utt_deploy.io.frames import Source
+from utt_deploy.tracking.inputs import picked_box
+
+
+class Pick(NamedTuple):
+    xywh: list[float]
+    frame: int
+
+
+class Outputs(NamedTuple):
+    results: list[Path]
+    stats: Path | None
+
+    @property
+    def paths(self) -> list[Path]:
+        return [*self.results, self.stats] if self.stats else self.results
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`model` and `tracker` are the arguments of `Model` and `Tracker`."""
+
+    model: dict[str, Any]
+    tracker: dict[str, Any]
+    picks: list[Pick]
+    fps: float
+    max_frames: int | None = None
+    give_up_seconds: float = math.inf
+
+    def open(self, name: str) -> Source:
+        """The source. A bad box, or a file that does not start, shows before any output changes."""
+        source = open_source(name, fps=self.fps, give_up_seconds=self.give_up_seconds)
+        last, count = max((pick.frame for pick in self.picks), default=0), self.max_frames
+        if not source.is_live:
+            frames = iter(source)
+            self.check_boxes(next(frames))
+            stored = source.frame_count or 1 + sum(1 for _ in itertools.islice(frames, last))
+            count = min(stored, count or stored)
+        if count and last >= count:
+            raise InputError(f"a box is on frame {last}, but the last frame is {count - 1}")
+        return source
+
+    def check_boxes(self, first: Frame) -> None:
+        for pick in self.picks:
+            picked_box(first.image, None, pick.xywh)
+
+    def new_tracker(self, model: Model, *, live: bool) -> Tracker:
+        tracker = Tracker(model, live=live, **self.tracker)
+        tracker.load_detector()
+        return tracker
+
+
+def follow(
+    source: Source,
+    tracker: Tracker,
+    settings: Settings,
+    outputs: Outputs,
+    watch: Callable[[Frame], bool],
+    started: float,
+) -> dict[str, Any]:
+    """Returns the statistics. `watch` sees each tracked frame, and says whether to go on."""
+    count, seconds, is_seen = 0, 0.0, np.zeros(0, bool)
+    with closing(frames := iter(source)):  # type: ignore[type-var]
+        first = list(itertools.islice(frames, 1))
+        for frame in first:
+            settings.check_boxes(frame)
+        writing = open_outputs(outputs.results, fps=source.fps, pixel_aspect=source.pixel_aspect)
+        with writing as write:
+            for frame in itertools.islice(itertools.chain(first, frames), settings.max_frames):
+                for pick in settings.picks:
+                    if pick.frame == frame.number:
+                        tracker.add_target(frame.image, xywh=pick.xywh)
+                before = time.perf_counter()
+                tracks = tracker.update(frame.image, time_seconds=frame.time_seconds)
+                count, seconds = count + 1, seconds + time.perf_counter() - before
+                write(frame, tracks)
+                # A byte for each ID, since a camera can run for weeks.
+                if len(tracks) and tracks.ids[-1] >= len(is_seen):
+                    is_seen = np.pad(is_seen, (0, tracks.ids[-1] + 1))
+                is_seen[tracks.ids] = True
+                if not watch(frame):
+                    break
+            else:
+                _check_all_picked(settings, count, source)
+    model = tracker.model
+    stats = {
+        "frames": count,
+        "dropped": source.dropped,
+        "tracks": int(is_seen.sum()),
+        "track_seconds": seconds,
+        "wall_seconds": time.perf_counter() - started,
+        "backend": model.backend.name,
+        "device": model.backend.device,
+        "precision": model.precision,
+    }
+    if outputs.stats:
+        outputs.stats.parent.mkdir(parents=True, exist_ok=True)
+        outputs.stats.write_text(json.dumps(stats, indent=1) + "\n", encoding="utf-8")
+    return stats
+
+
+def _check_all_picked(settings: Settings, count: int, source: Source) -> None:
+    """A container can state more frames than it has."""
+    last = max((pick.frame for pick in settings.picks), default=0)
+    if last >= count and not source.is_live:
+        raise InputError(f"a box is on frame {last}, but the last frame is {count - 1}")
