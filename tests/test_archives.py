@@ -5,14 +5,13 @@ import os
 import shutil
 import subprocess
 import sys
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 import pytest
 import scene
-from programs import free_port, wait_for
+from programs import wait_for
 
 from utt_deploy.cli.track import main
 from utt_deploy.runs.cluster import private_ray_environment
@@ -105,38 +104,39 @@ def is_loopback(address):
     return not address or address.ip.removeprefix("::ffff:") in ("127.0.0.1", "::1")
 
 
+CLUSTER = """
+from ray.cluster_utils import Cluster
+cluster = Cluster()
+for _ in range(2):
+    cluster.add_node(num_cpus=1, object_store_memory=80 << 20, include_dashboard=False)
+print("address", cluster.address, flush=True)
+input()
+cluster.shutdown()
+"""
+
+
 @pytest.fixture
 def two_nodes():
-    address, nodes = f"127.0.0.1:{free_port()}", []
-    start = [Path(sys.executable).with_name("ray"), "start", "--block", "--num-cpus=1"]
-    start += ["--node-ip-address=127.0.0.1", f"--object-store-memory={80 << 20}"]
-    head = ["--head", f"--port={address.split(':')[1]}", "--include-dashboard=false"]
-    # Socket paths are short, so Ray's folder cannot be under the test's own.
-    with private_ray_environment() as private, tempfile.TemporaryDirectory() as scratch:
-        environment = os.environ | private | {"RAY_TMPDIR": scratch, "PYTHONUNBUFFERED": "1"}
+    with private_ray_environment() as private:
+        environment, pipe = os.environ | private, subprocess.PIPE
+        start = [sys.executable, "-c", CLUSTER]
+        cluster = psutil.Popen(start, env=environment, stdin=pipe, stdout=pipe, text=True)
         try:
-            for options in (head, [f"--address={address}"]):
-                node = psutil.Popen([*start, *options], env=environment, stdout=subprocess.PIPE)
-                nodes.append(node)
-                assert any(b"will now block" in line for line in node.stdout)
-            yield address, environment, nodes
+            address = next(line for line in cluster.stdout if line.startswith("address")).split()[1]
+            yield address, environment, cluster
         finally:
-            processes = [one for node in nodes for one in (node, *node.children(recursive=True))]
-            for process in processes:
-                if process.is_running():
-                    process.kill()
-            psutil.wait_procs(processes, 10)
+            cluster.communicate("\n", timeout=60)
 
 
 def test_two_nodes_redo_a_killed_workers_video(alone, two_nodes):
-    address, environment, nodes = two_nodes
+    address, environment, cluster = two_nodes
     scene.write_video("clips/0-long.mp4", (scene.picture(n % 2) for n in range(1500)))
     Path("clips/bad.mp4").write_text("no video")
     run = command("clips", *SOT, *OUT, "--ray", address)
     driver = subprocess.Popen(run, env=environment, stderr=subprocess.PIPE, text=True)
 
     def writer():
-        for process in (one for node in nodes for one in node.children(recursive=True)):
+        for process in cluster.children(recursive=True):
             with suppress(psutil.Error):
                 if any(file.path.endswith("0-long.jsonl") for file in process.open_files()):
                     return process
@@ -149,7 +149,8 @@ def test_two_nodes_redo_a_killed_workers_video(alone, two_nodes):
         *range(1500)
     ]
     assert list(done.values()) == [alone] * 3
-    processes = [one for node in nodes for one in node.children(recursive=True)]
+    processes = cluster.children(recursive=True)
+    assert sum(one.name() == "raylet" for one in processes) == 2
     assert all(is_loopback(one.laddr) and is_loopback(one.raddr) for one in sockets_of(processes))
     Path("clips/bad.mp4").unlink()
     again = subprocess.run(run, env=environment, capture_output=True, text=True, check=True)

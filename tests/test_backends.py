@@ -1,3 +1,6 @@
+import os
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -105,3 +108,12 @@ def test_the_doctor_says_why_a_backend_is_unavailable(capsys):
     assert lines["onnxruntime on cpu"] == "available"
     assert lines["tensorrt on cuda"].startswith("unavailable: ")
     assert "CPUExecutionProvider" in lines["ONNX Runtime"]
+
+
+def test_onnx_runtime_sends_no_telemetry(model):
+    """With it on, its first act is to store an ID for the machine."""
+    environment = {key: value for key, value in os.environ.items() if "TELEMETRY" not in key}
+    environment |= dict.fromkeys(("HOME", "XDG_CACHE_HOME"), str(Path.cwd()))
+    program = f"import utt_deploy; utt_deploy.Model({str(model.bundle.folder)!r}, device='cpu')"
+    subprocess.run([sys.executable, "-c", program], env=environment, check=True)
+    assert not list(Path().rglob("Microsoft"))

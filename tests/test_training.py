@@ -46,6 +46,8 @@ def test_each_layout_gives_boxes_that_lie_on_their_objects(layout, batches):
     # The objects are garish, and their background is dull.
     inside, overall = [], []
     for batch in batches:
+        if batch["truth"].ndim == 4:  # The search takes its views by clip.
+            batch = {name: part.flatten(0, 1) for name, part in batch.items()}
         for image, truth, visible in zip(
             *(batch[k] for k in ("images", "truth", "visible")), strict=True
         ):
@@ -69,6 +71,18 @@ def test_a_killed_run_resumes_to_the_same_weights(monkeypatch, capsys):
     assert "another setting of data" in capsys.readouterr().err
     assert main(["stills", "crowds", "killed", *options, "--workers", "1"]) == 0
     torch.testing.assert_close(weights("killed"), weights("whole"), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("form", ["nano", "paper"])
+def test_a_search_is_trained_on_longer_and_longer_clips_and_changes_nothing_else(form, batches):
+    layouts.coco("data")
+    options = ["--init", "utt-nano", "--steps", "0", "--search", form, "--clips", "1"]
+    assert main(["data", "run", *options, "--search-steps", "9"]) == 0
+    assert [batch["images"].shape[1] for batch in batches[::2]] == [2, 3, 4, 5, 6]
+    before, after = load_model("utt-nano").state_dict(), weights("run")
+    changed = {key for key, new in after.items() if key not in before or not new.equal(before[key])}
+    assert {key.split(".")[0] for key in changed} == {"search"}
+    assert after["search.heads.0.2.weight"].any()
 
 
 def test_fine_tuning_in_mixed_precision_stays_near_its_start():

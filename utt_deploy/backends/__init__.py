@@ -1,6 +1,7 @@
 """Choosing a backend. Each library is imported only when it is tried."""
 
 import logging
+import os
 from typing import Literal, get_args
 
 from utt_deploy.backends.base import Backend, Graph, Job
@@ -21,6 +22,9 @@ FASTEST_FIRST = (
 )
 
 log = logging.getLogger(__name__)
+
+# ONNX Runtime would report on each model to its maker. It reads this when it is imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 def open_backend(name: str, device: str, threads: int | None = None) -> Backend:

@@ -3,6 +3,7 @@
 import functools
 import logging
 import os
+import secrets
 import site
 import tempfile
 from collections.abc import Iterator
@@ -31,7 +32,11 @@ def private_ray_environment() -> Iterator[dict[str, str]]:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         yield {
             "RAY_USAGE_STATS_ENABLED": "0",
+            # A cluster would still report that it does not report.
+            "RAY_USAGE_STATS_REPORT_URL": "",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN": secrets.token_hex(),
             "HOME": home,
             "USERPROFILE": home,
             "PYTHONUSERBASE": site.getuserbase(),
