@@ -1,15 +1,17 @@
 """HOTA, MOTA, IDF1 and time per frame for people in MOTChallenge sequences, beside two peers.
 
 python benchmarks/mot.py SEQUENCES DETECTOR [--every 1 10] [--peers bytetrack botsort]
-                         [--model BUNDLE] [--skip N] [--shake PERCENT]
+                         [--model BUNDLE] [--skip N] [--shake PERCENT] [--plot FILE.png]
 """
 
 import argparse
 import itertools
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
+from plots import plot_tradeoff
 from sot import plain_tracks
 
 from utt_deploy import Frame, Model, Tracker, Tracks
@@ -66,11 +68,13 @@ def main() -> None:
     parser.add_argument("--model", default="utt-nano")
     parser.add_argument("--skip", type=int, default=1)
     parser.add_argument("--shake", type=float, default=0)
+    parser.add_argument("--plot", type=Path, metavar="FILE.png")
     arguments = parser.parse_args()
     model, hardship = Model(arguments.model), Hardship(arguments.skip, arguments.shake / 100)
     sequences = find_sequences(arguments.sequences, "testing")
     # Decoded first, so that the decoder's threads do not run against a tracker's.
     videos = [(one.name, one.open().fps / hardship.skip, list(one.open())) for one in sequences]
+    curves: dict[str, dict] = defaultdict(dict)
     for every, tracker in itertools.product(arguments.every, [OURS, *arguments.peers]):
         setup, seconds = (model, arguments.detector, every), []
         with tempfile.TemporaryDirectory() as results:
@@ -82,6 +86,9 @@ def main() -> None:
         print(
             f"{tracker:10} K={every:<2}", *figures, f"{1000 * np.mean(seconds):.1f} ms", flush=True
         )
+        curves[tracker][f"K={every}"] = scores["HOTA"], 1000 * np.mean(seconds)
+    if arguments.plot:
+        plot_tradeoff(arguments.plot, "HOTA", curves)
 
 
 if __name__ == "__main__":

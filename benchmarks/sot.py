@@ -1,6 +1,7 @@
 """Success AUC and time per frame on single-object sequences, beside OpenCV's trackers.
 
 python benchmarks/sot.py SEQUENCES [--peers FOLDER] [--model BUNDLE] [--skip N] [--shake PERCENT]
+                         [--plot FILE.png]
 """
 
 import argparse
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+from plots import plot_tradeoff
 
 from utt_deploy import Frame, Model, Tracker, Tracks, boxes
 from utt_deploy.datasets.sequences import find_sequences
@@ -33,7 +35,7 @@ def start_opencv(create: Callable, xyxy: np.ndarray) -> Step:
             tracker.init(frame.image, xywh.round().astype(int).tolist())
         else:
             is_found, xywh = tracker.update(frame.image)
-            score = tracker.getTrackingScore()
+            score = getattr(tracker, "getTrackingScore", lambda: float(is_found))()
         tracks = plain_tracks(np.ones(1), boxes.xywh_to_xyxy(np.array([xywh])))
         return replace(tracks, scores=np.array([score]), visible=np.array([is_found]))
 
@@ -45,10 +47,13 @@ def opencv_trackers(folder: Path) -> dict[str, Callable[[np.ndarray], Step]]:
     vit.net = str(folder / "object_tracking_vittrack_2023sep.onnx")
     nano.backbone = str(folder / "nanotrack_backbone_sim.onnx")
     nano.neckhead = str(folder / "nanotrack_head_sim.onnx")
-    return {
+    trackers = {
         "TrackerVit": partial(start_opencv, lambda: cv2.TrackerVit.create(vit)),
         "TrackerNano": partial(start_opencv, lambda: cv2.TrackerNano.create(nano)),
     }
+    if hasattr(cv2, "TrackerCSRT"):  # Only OpenCV's contrib build has it.
+        trackers["CSRT"] = partial(start_opencv, cv2.TrackerCSRT.create)
+    return trackers
 
 
 def measure(
@@ -69,6 +74,7 @@ def main() -> None:
     parser.add_argument("--model", default="utt-nano")
     parser.add_argument("--skip", type=int, default=1)
     parser.add_argument("--shake", type=float, default=0)
+    parser.add_argument("--plot", type=Path, metavar="FILE.png")
     arguments = parser.parse_args()
     model, hardship = Model(arguments.model), Hardship(arguments.skip, arguments.shake / 100)
     trackers = {"utt-deploy": lambda xyxy: as_step(Tracker(model, mode="sot"), xyxy)}
@@ -89,6 +95,9 @@ def main() -> None:
     show("mean", np.mean(list(results.values()), 0))
     if others := [row for name, row in results.items() if "davis" not in name]:
         show("mean without DAVIS", np.mean(others, 0))
+    if arguments.plot:
+        means = zip(trackers, np.mean(list(results.values()), 0), strict=True)
+        plot_tradeoff(arguments.plot, "success AUC", {name: {"": mean} for name, mean in means})
 
 
 if __name__ == "__main__":

@@ -62,7 +62,7 @@ class CudaBindings(Gpu):
         address = int(_call(runtime.cudaHostAlloc, size, runtime.cudaHostAllocDefault))
         block = (ctypes.c_uint8 * size).from_address(address)
         _release(block, runtime.cudaFreeHost, address)
-        return np.frombuffer(block, np.uint8)
+        return np.frombuffer(memoryview(block), np.uint8)
 
     def upload(self, address: int, pinned: np.ndarray) -> None:
         kind = runtime.cudaMemcpyKind.cudaMemcpyHostToDevice

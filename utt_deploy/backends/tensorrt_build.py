@@ -110,7 +110,7 @@ def build_engine(
 @contextmanager
 def _progress(trt: Any) -> Iterator[Any]:
     """Bars for the builder's phases, on a terminal. Ctrl-C stops it at its next step."""
-    console, tasks, stops = Console(stderr=True), {}, []
+    console, tasks, stop = Console(stderr=True), {}, threading.Event()
     bars = Progress(console=console, transient=True, disable=not console.is_terminal)
 
     class Monitor(trt.IProgressMonitor):  # type: ignore[misc]
@@ -120,7 +120,7 @@ def _progress(trt: Any) -> Iterator[Any]:
         def step_complete(self, name: str, step: int) -> bool:
             if name in tasks:
                 bars.update(tasks[name], completed=step + 1)
-            return not stops
+            return not stop.is_set()
 
         def phase_finish(self, name: str) -> None:
             if name in tasks:
@@ -128,12 +128,12 @@ def _progress(trt: Any) -> Iterator[Any]:
 
     # The builder would swallow an exception from one of these callbacks.
     is_main = threading.current_thread() is threading.main_thread()
-    before = is_main and signal.signal(signal.SIGINT, lambda *_: stops.append(True))
+    before = is_main and signal.signal(signal.SIGINT, lambda *_: stop.set())
     try:
         with bars:
             yield Monitor()
     finally:
         if is_main:
             signal.signal(signal.SIGINT, before)  # type: ignore[arg-type]
-    if stops:
+    if stop.is_set():
         signal.raise_signal(signal.SIGINT)

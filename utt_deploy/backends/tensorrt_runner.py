@@ -158,7 +158,8 @@ class Runner:
 
 def _lay_out(program: Program) -> Layout:
     shapes = {number: shape for number, _, shape in program.feeds}
-    slots, scratch_size = {}, 0
+    slots: dict[int, Slot] = {}
+    scratch_size = 0
     for engine, inputs, outputs in program.calls:
         needed = engine.set_shapes(engine.context, {name: shapes[n] for name, n in inputs})
         scratch_size = max(scratch_size, needed)

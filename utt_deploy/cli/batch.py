@@ -19,7 +19,7 @@ def track_many(
     groups: dict[str, dict[str, str] | None], settings: Settings, pattern: Outputs, ray: str | None
 ) -> None:
     """`groups` has each source that the user named, with its videos if it is a folder or list."""
-    named = {}
+    named: dict[str, str] = {}
     for source, videos in groups.items():
         named |= {
             _absolute(one): name for one, name in (videos or {source: name_of(source)}).items()

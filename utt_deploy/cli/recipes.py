@@ -33,5 +33,5 @@ def recipe_options(path: Path) -> list[str]:
         if name == "tensorrt":
             options.append("--tensorrt" if value else "--no-tensorrt")
         else:
-            options.append(f"--{name}={path.parent / value if name == 'calibrate' else value}")
+            options.append(f"--{name}={path.parent / str(value) if name == 'calibrate' else value}")
     return options

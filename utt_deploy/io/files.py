@@ -74,7 +74,8 @@ class VideoFile(Source):
         with self._open() as container:
             stream = self._stream(container)
             check_sides(stream.codec_context.width, stream.codec_context.height)
-            self._stored_aspect = self.pixel_aspect = stream.sample_aspect_ratio or Fraction(1)
+            aspect = stream.sample_aspect_ratio or Fraction(1)
+            self._stored_aspect = self.pixel_aspect = Fraction(aspect.numerator, aspect.denominator)
             self.fps = float(stream.average_rate or stream.guessed_rate or fps)
             self.frame_count = stream.frames or None
 
@@ -88,7 +89,7 @@ class VideoFile(Source):
                         raise EOFError("its picture cannot be decoded")
                     if not number and round(decoded.rotation / 90) % 2:
                         self.pixel_aspect = 1 / self._stored_aspect
-                    time = number / self.fps if decoded.pts is None else decoded.time
+                    time = number / self.fps if decoded.time is None else decoded.time
                     start = time if start is None else start
                     yield Frame(number, time - start, convert(decoded))
                     number += 1
@@ -126,7 +127,7 @@ class VideoFile(Source):
         for packet in container.demux():
             if (stamp := packet.dts if packet.pts is None else packet.pts) is not None:
                 end = max(end, float((stamp + (packet.duration or 0)) * packet.time_base))
-            if packet.stream.index != stream.index:
+            if packet.stream_index != stream.index:
                 continue
             if packet.is_corrupt:
                 yield from stream.decode(None)

@@ -93,7 +93,7 @@ class LiveSource(Source):
                         if is_down:
                             log.info("%s is back", self.name)
                         wait, heard_at, is_down = FIRST_WAIT_SECONDS, time.monotonic(), False
-                        own = heard_at if decoded.pts is None else decoded.time
+                        own = heard_at if decoded.time is None else decoded.time
                         if abs(own + offset - heard_at) > MAX_DRIFT_SECONDS:
                             offset = heard_at - own
                         taken_at = max(own + offset, taken_at + 1e-3)

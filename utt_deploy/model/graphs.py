@@ -157,7 +157,7 @@ NANO_PARTS = {
     "decoder": NanoDecoder,
     "target_transformer": NanoTransformer,
 }
-SEARCH_PARTS = {"global_search": NanoSearch, "identifier": NanoIdentifier}
+SEARCH_PARTS: dict[str, Any] = {"global_search": NanoSearch, "identifier": NanoIdentifier}
 PAPER_PARTS = {
     "backbone": PaperBackbone,
     "target_encoder": TargetEncoder,

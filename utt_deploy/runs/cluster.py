@@ -75,7 +75,7 @@ def _connected(address: str) -> Iterator[Any]:
         with mock.patch.dict(os.environ, variables):
             with needs_extra("ray", "--ray"):
                 import ray
-            options = {"include_dashboard": False} if is_local else {}
+            options: dict[str, Any] = {"include_dashboard": False} if is_local else {}
             try:
                 ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
             except (ConnectionError, ValueError, RuntimeError) as error:

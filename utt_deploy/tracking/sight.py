@@ -22,8 +22,8 @@ class Sighting(NamedTuple):
     presence: np.ndarray
     looks: np.ndarray
 
-    def only(self, index: int) -> "Sighting":
-        return Sighting(*(column[[index]] for column in self))
+    def only(self, index: int | np.integer) -> "Sighting":
+        return Sighting(*(column[index, None].copy() for column in self))
 
 
 class Candidates(NamedTuple):
