@@ -9,6 +9,7 @@ from scene import picture
 
 from utt_deploy import InputError, Tracker
 from utt_deploy.detectors.hub import HubDetector
+from utt_deploy.tracking.sight import Sight
 
 LABELS = {"id2label": {0: "cat", 1: "dog", 2: "emu"}}
 SMALL = {
@@ -74,7 +75,7 @@ def test_export_agrees_with_transformers(model, family, tmp_path, monkeypatch):
     frame = cv2.resize(picture(0), (672, 384) if family is detr else (128, 128))
 
     detector = HubDetector(str(tmp_path), model.backend)
-    found = detector.detect(frame, 0)
+    found = detector.detect(Sight(model, frame), 0)
     with torch.no_grad():
         outputs = network(**processor(frame[..., ::-1].copy(), return_tensors="pt"))
     (expected,) = processor.post_process_object_detection(outputs, 0.1, [frame.shape[:2]])

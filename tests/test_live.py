@@ -4,6 +4,7 @@ import functools
 import itertools
 import json
 import os
+import ssl
 import subprocess
 import sys
 import threading
@@ -97,10 +98,12 @@ def camera():
 
 
 @contextmanager
-def serving(handler):
+def serving(handler, tls=None):
     quiet = type("Quiet", (getattr(handler, "func", handler),), {"log_message": lambda *_: None})
     handler = functools.partial(quiet, **getattr(handler, "keywords", {}))
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever).start()
         yield server, f"http://admin:{PASSWORD}@127.0.0.1:{server.server_port}"
         server.shutdown()
@@ -203,6 +206,21 @@ def test_a_file_over_http_drops_nothing(video):
         )
 
 
+def test_a_certificate_has_to_be_trusted(monkeypatch):
+    request = "req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out own.pem -subj /CN=127.0.0.1"
+    names = ["-addext", "subjectAltName=IP:127.0.0.1"]
+    subprocess.run([program("openssl"), *request.split(), *names], check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain("own.pem", "key.pem")
+    with serving(Mjpeg, tls) as (server, url):
+        server.is_spent, url = False, url.replace("http", "https") + "/99"
+        with pytest.raises(InputError, match="cannot open https://127"):
+            open_source(url)
+        monkeypatch.setenv("SSL_CERT_FILE", "own.pem")
+        with closing(iter(open_source(url))) as frames:
+            assert next(frames).image.shape == STILL.shape
+
+
 def test_no_error_gives_a_password_away(camera, capsys):
     wrong = camera.url.replace(PASSWORD, PASSWORD + "2")
     closed = f"rtsp://127.0.0.1:{free_port()}/user=admin&password={PASSWORD}"
@@ -210,6 +228,7 @@ def test_no_error_gives_a_password_away(camera, capsys):
         [wrong],
         [closed],
         ["x" + wrong],
+        [wrong.replace("//", "/")],
         ["a.mp4", "--mode", wrong],
         [f"--x={wrong}"],
     ):

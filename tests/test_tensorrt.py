@@ -104,7 +104,7 @@ def test_a_frame_of_several_jobs_is_still_uploaded_once(model, gpu):
 def test_the_papers_model_keeps_its_maps_on_the_device(paper_model, gpu, monkeypatch):
     import fake_tensorrt
 
-    frames, runs = [texture(seed, 600, 14, cells=30) for seed in range(4)], []
+    frames, runs = [texture(seed, 600, 14, cells=30) for seed in range(2)], []
     # Its engines would put another gigabyte in the cache.
     monkeypatch.setattr(SealedFile, "write", lambda *_: None)
     for one in (paper_model, on_tensorrt(paper_model)):

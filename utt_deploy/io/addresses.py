@@ -3,7 +3,8 @@
 import re
 from pathlib import Path
 
-URL = re.compile(r"([a-z][a-z0-9+.-]*)://(.*)", re.IGNORECASE | re.DOTALL)
+# With one slash too, since a mistyped URL has a password all the same.
+URL = re.compile(r"([a-z][a-z0-9+.-]+):/+(.*)", re.IGNORECASE | re.DOTALL)
 WEBCAM = re.compile(r"(?:/dev/video)?([0-9]{1,2})")
 
 

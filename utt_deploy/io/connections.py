@@ -4,6 +4,7 @@ import os
 import select
 import shutil
 import signal
+import ssl
 import subprocess
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -45,8 +46,11 @@ class Connection(ABC):
 def open_network(url: str) -> av.container.InputContainer:
     scheme, _, rest = url.partition(":")
     timeout = OPEN_SECONDS, READ_SECONDS
+    # FFmpeg's wheel does not know where this system keeps its certificates.
+    trusted = ssl.get_default_verify_paths().cafile
+    options = NETWORK_OPTIONS | ({"ca_file": trusted} if trusted else {})
     try:
-        return av.open(f"{scheme.lower()}:{rest}", options=NETWORK_OPTIONS, timeout=timeout)
+        return av.open(f"{scheme.lower()}:{rest}", options=options, timeout=timeout)
     except av.FFmpegError as error:
         cause = _cause(error)
     # Outside the handler, so that no traceback leads back to the URL in FFmpeg's error.

@@ -35,8 +35,10 @@ def deal_windows(maps: Tensor, shift: int) -> Windows:
     def joined(by_row: Tensor, by_column: Tensor) -> Tensor:
         return (by_row[:, None, :, None] + by_column[None, :, None, :]).reshape(-1, WINDOW**2)
 
-    outside = joined((rows >= height).long(), (columns >= width).long())
-    cells = (joined(rows * width, columns) + outside * (height * width)).clamp(max=height * width)
+    is_outside = joined((rows >= height).long(), (columns >= width).long()) > 0
+    cells = torch.where(
+        is_outside, rows.new_full((1,), height * width), joined(rows * width, columns)
+    )
     # A seat is (window row, window column, row in the window, column in the window).
     row_within, column_within = row_seats % WINDOW, column_seats % WINDOW
     down = (row_seats - row_within) * (WINDOW * columns.shape[0]) + row_within * WINDOW

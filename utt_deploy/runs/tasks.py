@@ -12,7 +12,7 @@ import cv2
 
 from utt_deploy import BackendError, InputError, Model
 from utt_deploy.bundle import MANIFEST
-from utt_deploy.io.addresses import is_address
+from utt_deploy.io.addresses import is_address, without_passwords
 from utt_deploy.io.frames import Source
 from utt_deploy.runs.following import Settings, follow
 from utt_deploy.runs.planning import Task
@@ -60,7 +60,8 @@ def run_task(task: Task, settings: Settings, model: Model, stop: Stop) -> Outcom
     except (InputError, BackendError, OSError) as error:
         return Outcome(task, None, str(error), isinstance(error, InputError))
     except Exception as error:  # Whatever one file does to a decoder, the others go on.
-        return Outcome(task, None, f"{type(error).__name__}: {error}")
+        message = without_passwords(f"{type(error).__name__}: {error}", [task.source])
+        return Outcome(task, None, message)
     return Outcome(task, stats)
 
 
