@@ -29,9 +29,10 @@ class Outcome(NamedTuple):
     seconds: np.ndarray
 
     def returns(self) -> list[bool]:
-        """For each return, whether the tracker soon reported a box on the target."""
+        """For each return that leaves time for it, whether a box was soon reported on it."""
         is_found = self.visible & (self.trajectory.overlaps() >= RETURN_IOU)
         starts = np.flatnonzero(np.diff(self.trajectory.present.astype(int)) > 0) + 1
+        starts = starts[starts + RETURN_FRAMES <= len(is_found)]
         return [is_found[start : start + RETURN_FRAMES].any() for start in starts]
 
 
