@@ -19,7 +19,7 @@ MAX_HUNTS_A_FRAME = 2
 # theirs is old, so that few frames are kept.
 REMEMBER_SECONDS, REMEMBER_PRESENCE, MAX_MEMORY_SECONDS = 0.4, 0.9, 3.0
 # Below this presence, a held target also has to look like itself.
-SURE_PRESENCE, KEEP_EVIDENCE = 0.95, 0.35
+SURE_PRESENCE, KEEP_EVIDENCE = 0.95, 0.4
 # How much more like the target another object must be, to replace the one that is held.
 SWITCH_MARGIN = 0.15
 

@@ -21,7 +21,7 @@ VELOCITY_TRUST = 0.4
 MIN_JOLT = 0.4
 # A target is calm if it is clearly seen this near to where it was expected, in box sizes. The
 # target transformer alone then follows it, at half the cost, for a few frames between searches.
-CALM_PRESENCE, CALM_SHIFT, MAX_UNSEARCHED = 0.95, 0.15, 9
+CALM_PRESENCE, CALM_SHIFT, MAX_UNSEARCHED = 0.95, 0.12, 5
 # The presence that a target needs: to stay visible, to come back, and to appear in another shot.
 KEEP_PRESENCE, RETURN_PRESENCE, NEW_SHOT_PRESENCE = 0.25, 0.75, 0.97
 FOLLOW_PRESENCE = 0.5
