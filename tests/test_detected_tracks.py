@@ -116,10 +116,10 @@ def test_tracks_follow_a_jolt_of_several_times_their_size(model, mode):
 
 
 def test_a_hidden_track_coasts_by_time_and_not_by_frames(tracker):
-    blank = np.zeros((240, 640, 3), np.uint8)
     for time in [*np.arange(12) / 30, 0.8, 0.83, 1.2]:
-        box = [20 + 300 * time, 50, 60 + 300 * time, 130]
-        tracks = tracker.update(blank, detections=Detections([box]), time_seconds=time)
+        path = np.array([[20 + round(300 * time), 50, 40, 80, 0, 0]])
+        frame = picture(0, path, hidden=[0] * int(time > 0.4), size=(640, 240))
+        tracks = tracker.update(frame, detections=truth(0, path), time_seconds=time)
         assert tracks.ids.tolist() == [1]
 
 
