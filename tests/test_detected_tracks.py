@@ -116,10 +116,12 @@ def test_tracks_follow_a_jolt_of_several_times_their_size(model, mode):
 
 
 def test_a_hidden_track_coasts_by_time_and_not_by_frames(tracker):
-    for time in [*np.arange(12) / 30, 0.8, 0.83, 1.2]:
-        path = np.array([[20 + round(300 * time), 50, 40, 80, 0, 0]])
-        frame = picture(0, path, hidden=[0] * int(time > 0.4), size=(640, 240))
-        tracks = tracker.update(frame, detections=truth(0, path), time_seconds=time)
+    for time in [*np.arange(60) / 30, 2.4, 2.43, 2.8]:
+        path = np.array([[20 + round(150 * time), 50, 40, 80, 0, 0]])
+        frame = picture(0, path, hidden=[0] * int(time > 2), size=(640, 240))
+        # A weak detection only confirms a box that is already in its place.
+        found = Detections(truth(0, path), [0.9 if time < 2 else 0.3])
+        tracks = tracker.update(frame, detections=found, time_seconds=time)
         assert tracks.ids.tolist() == [1]
 
 
