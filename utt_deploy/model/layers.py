@@ -19,6 +19,17 @@ class WideDepthwise(nn.Conv2d):
             return super().forward(input.float()).to(input.dtype)
 
 
+class ConvNorm(nn.Sequential):
+    """While it is frozen in training, its normalisation is folded away, which is much faster."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        conv, _, activation = cast(Any, self)
+        if self.training or conv.weight.requires_grad or not torch.is_autocast_enabled("cpu"):
+            return super().forward(input)
+        layout = conv.stride, conv.padding, conv.dilation, conv.groups
+        return activation(F.conv2d(input, *folded_norm(self), *layout))
+
+
 def conv_norm(
     inputs: int,
     outputs: int,
@@ -31,14 +42,15 @@ def conv_norm(
 ) -> nn.Sequential:
     kind = WideDepthwise if groups > 1 and kernel > 3 else nn.Conv2d
     conv = kind(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=bias)
-    return nn.Sequential(conv, nn.BatchNorm2d(outputs), nn.ReLU(True) if relu else nn.Identity())
+    return ConvNorm(conv, nn.BatchNorm2d(outputs), nn.ReLU(True) if relu else nn.Identity())
 
 
 def folded_norm(layer: nn.Module) -> tuple[Tensor, Tensor]:
     """The kernel and bias of one convolution that equals a `conv_norm` with fixed statistics."""
     conv, norm = (cast(Any, layer.get_submodule(index)) for index in "01")
     gain = norm.weight * (norm.running_var + norm.eps).rsqrt()
-    return conv.weight * gain.view(-1, 1, 1, 1), norm.bias + gain * (conv.bias - norm.running_mean)
+    shift = -norm.running_mean if conv.bias is None else conv.bias - norm.running_mean
+    return conv.weight * gain.view(-1, 1, 1, 1), norm.bias + gain * shift
 
 
 def feed_forward(width: int, hidden: int) -> nn.Sequential:
