@@ -84,9 +84,9 @@ class DetectedTracks:
 
     def _follow(self, sight: Sight, moment: Moment) -> None:
         """Move every track onto this frame."""
-        table, (now, elapsed, jolt, _) = self.table, moment
+        table, (now, elapsed, _) = self.table, moment
         table.drop(~self.active() & (now - table["seen_at"] > MAX_LOST_SECONDS))
-        table["xyxy"] += np.tile(table["velocity"] * elapsed + jolt, 2)
+        table["xyxy"] += np.tile(table["velocity"] * elapsed + moment.jolt, 2)
         # Only a detection can bring a stale track back, so the model need not look for it.
         held = self._refine(sight, np.flatnonzero(~self._is_stale(now)), elapsed)
         table["state"][self.active()] = LOST

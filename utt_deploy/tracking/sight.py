@@ -129,7 +129,7 @@ class Sight:
         self._check_finite(xyxy)
         return Candidates(tile.to_frame(xyxy)[0], *(values[0] for values in others))
 
-    def identify(self, looks: np.ndarray) -> np.ndarray:
+    def project(self, looks: np.ndarray) -> np.ndarray:
         """A unit vector for each look. Those of one object are alike."""
         job = self.model.backend.job()
         return self._last_call(job, "identifier", {"targets": looks[None]})["identities"][0]

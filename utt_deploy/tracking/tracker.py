@@ -184,9 +184,11 @@ class Tracker:
             raise InputError(f"time_seconds must be a finite number, got {time_seconds}")
         sight = Sight(self.model, frame)
         given = self._schedule.accept(detections)
-        jolt, is_cut = (np.zeros(2), False) if self._is_paper else self._camera.watch(sight.frame)
-        is_unsure = self._detected.are_unsure()
-        found = self._schedule.detections(sight, given, is_urgent=is_cut, is_wanted=is_unsure)
+        if not self._is_paper:
+            self._camera.watch(sight.frame)
+        if self.mode != "sot":
+            (_, is_cut), is_unsure = self._camera.motion(), self._detected.are_unsure()
+            found = self._schedule.detections(sight, given, is_urgent=is_cut, is_wanted=is_unsure)
         # A clock that stalls or is set back must not stop the tracks, nor a pause fling them away.
         elapsed = 0.0 if self._given_time is None else time_seconds - self._given_time
         elapsed = elapsed if elapsed > 0 else 1 / DEFAULT_FPS
@@ -195,10 +197,11 @@ class Tracker:
             time_seconds,
             self._now + elapsed,
         )
-        moment = Moment(self._now, min(elapsed, MAX_COAST_SECONDS), jolt, is_cut)
+        moment = Moment(self._now, min(elapsed, MAX_COAST_SECONDS), self._camera)
 
         self._picked.follow(sight, moment)
-        self._detected.update(sight, found, self._picked.table, moment)
+        if self.mode != "sot":
+            self._detected.update(sight, found, self._picked.table, moment)
         return self.tracks
 
     def _pick(

@@ -1,28 +1,40 @@
-"""Objects that the user picked, which no detector corrects."""
+"""Objects that the user picked, which no detector corrects.
+
+Optical flow carries a target's box from frame to frame, and the network searches for it whenever
+its pixels have changed enough.
+"""
 
 import numpy as np
 
 from utt_deploy import boxes
 from utt_deploy.tracking.camera import Moment
-from utt_deploy.tracking.finder import Finder, Search
+from utt_deploy.tracking.finder import Finder, Review, Search
+from utt_deploy.tracking.flow import follow_patches, grey_patches
 from utt_deploy.tracking.model import Model
+from utt_deploy.tracking.patches import PATCH_SIDE
 from utt_deploy.tracking.picked import PickedTargets
 from utt_deploy.tracking.rates import share
 from utt_deploy.tracking.sight import Sight, Sighting
 
 # The template mixes the picked look, which cannot drift, with a running mean of recent looks.
-RECENT_SHARE = 0.35
-LOOK_PRESENCE = 0.8
+RECENT_SHARE, LOOK_PRESENCE = 0.25, 0.8
 # Time constants of the recent look, the size and the velocity.
 LOOK_SECONDS, SIZE_SECONDS, VELOCITY_SECONDS = 0.55, 0.04, 0.1
-VELOCITY_TRUST = 0.4
+# The share of its velocity that a box is moved by, for the flow and for a search without flow.
+FLOW_LEAD, SEARCH_LEAD = 0.8, 0.4
 # In target sizes. A search covers a smaller jolt anyway, and a camera that follows the target
 # jolts only the background.
 MIN_JOLT = 0.4
-# A target is calm if it is clearly seen this near to where it was expected, in box sizes. The
-# target transformer alone then follows it, at half the cost, for a few frames between searches.
-CALM_PRESENCE, CALM_SHIFT, MAX_UNSEARCHED = 0.95, 0.12, 5
-# The presence that a target needs: to stay visible, to come back, and to appear in another shot.
+# Flow that leaves more change than this has failed. Less adds up to wear, as does low presence.
+MAX_CHANGE, MAX_WEAR, MAX_UNSEARCHED_SECONDS = 0.45, 0.7, 0.19
+# At this wear, the flow's box and the network's count the same if they overlap well.
+EVEN_WEAR, AGREED_IOU = 0.2, 0.5
+# Pixels slip over an object that rolls or turns. What the network corrects is expected again.
+SLIP_GAIN, SLIP_KEEP = 1.3, 0.7
+# Users draw boxes tighter or looser than the network. Half of that difference is kept.
+HABIT_SHARE, MAX_HABIT = 0.5, 0.2
+# The presence that a target needs to stay visible. Without a global search it also decides
+# whether one comes back, or appears in another shot.
 KEEP_PRESENCE, RETURN_PRESENCE, NEW_SHOT_PRESENCE = 0.25, 0.75, 0.97
 FOLLOW_PRESENCE = 0.5
 
@@ -32,18 +44,27 @@ class UserTargets(PickedTargets):
         super().__init__(
             model,
             drift=np.zeros(model.look_shape, np.float32),
+            patch=np.zeros((PATCH_SIDE, PATCH_SIDE), np.uint8),
+            habit=np.zeros(4),
+            slip=np.zeros(4),
+            wear=0.0,
+            unsearched=0.0,
             needed=KEEP_PRESENCE,
-            calm=False,
-            unsearched=0,
-            remembered_at=0.0,
         )
         is_searched = model.has_search and search != "never"
         self._finder = Finder(self.table, search) if is_searched else None
+        self._is_always = search == "always"
 
     def put(self, target_id: int, sight: Sight, xyxy: np.ndarray, label: str) -> None:
         super().put(target_id, sight, xyxy, label)
+        table = self.table
+        if self.model.has_presence:
+            table["patch"][-1:] = grey_patches(sight.frame, xyxy)
+            own = sight.locate(xyxy, table["template"][-1:], search=True).xyxy
+            habit = (xyxy - own) / _per_edge(boxes.extents(own))
+            table["habit"][-1:] = HABIT_SHARE * habit.clip(-MAX_HABIT, MAX_HABIT)
         if self._finder:
-            self._finder.put(target_id, sight, xyxy)
+            self._finder.put(target_id, sight, xyxy, table["template"][-1:])
 
     def remove(self, target_id: int) -> None:
         super().remove(target_id)
@@ -54,75 +75,88 @@ class UserTargets(PickedTargets):
         return sight.embed(xyxy, for_search=True)
 
     def _move(self, sight: Sight, rows: np.ndarray, moment: Moment) -> None:
-        table = self.table
+        table, elapsed = self.table, moment.elapsed
+        before, velocity = table["xyxy"][rows], table["velocity"][rows]
         if not self.model.has_presence:
             # Nothing tells a good box from a bad one, so none is doubted and none is learnt from.
-            seen = sight.locate(table["xyxy"][rows], table["template"][rows], search=True)
+            seen = sight.locate(before, table["template"][rows], search=True)
             table["xyxy"][rows] = boxes.keep_in_reach(seen.xyxy, sight.size)
             return
-        if moment.is_cut:  # A fair likeness near the old place is almost surely something else.
-            table["needed"][rows], table["calm"][rows] = NEW_SHOT_PRESENCE, False
-        before, velocity, elapsed = table["xyxy"][rows], table["velocity"][rows], moment.elapsed
-        centre, extent = boxes.centres(before), boxes.extents(before)
-        is_jolted = moment.jolt @ moment.jolt > MIN_JOLT**2 * boxes.areas(before)
-        centre += is_jolted[:, None] * moment.jolt
-        expected = boxes.from_centres(centre + VELOCITY_TRUST * elapsed * velocity, extent)
-        first, drift = table["template"][rows], table["drift"][rows]
-        templates = first + RECENT_SHARE * drift
-        unsearched = table["unsearched"][rows]
-        may_glance = table["calm"][rows] & (unsearched < MAX_UNSEARCHED)
-        seen, searched = self._locate(sight, expected, templates, may_glance)
-
-        needed = table["needed"][rows]
-        visible, jumped = seen.presence >= needed, np.zeros(len(rows), bool)
-        if self._finder:
-            held = visible & table["visible"][rows] & (not moment.is_cut)
-            visible, jumped = self._finder.review(sight, rows, seen, held, moment)
-            centre[jumped], extent[jumped] = (
-                part(seen.xyxy[jumped]) for part in (boxes.centres, boxes.extents)
+        steps = _per_edge(velocity * elapsed)
+        flow = follow_patches(table["patch"][rows], sight.frame, before + FLOW_LEAD * steps)
+        has_flowed = (flow.change < MAX_CHANGE) & table["visible"][rows]
+        moved = flow.xyxy + elapsed * table["slip"][rows]
+        table["wear"][rows] = wear = table["wear"][rows] + flow.change
+        table["unsearched"][rows] = unsearched = table["unsearched"][rows] + elapsed
+        is_due = ~has_flowed | (wear > MAX_WEAR) | (unsearched > MAX_UNSEARCHED_SECONDS)
+        if not has_flowed.all():
+            is_jolted = moment.jolt @ moment.jolt > MIN_JOLT**2 * boxes.areas(before)
+            before += _per_edge((is_jolted & ~has_flowed)[:, None] * moment.jolt)
+            moved = np.where(has_flowed[:, None], moved, before + SEARCH_LEAD * steps)
+        due = (is_due | self._is_always).nonzero()[0]
+        if len(due):
+            moved[due], jumped = self._search(
+                sight, rows[due], before[due], moved[due], has_flowed[due], moment
             )
-            velocity[jumped] = 0
+            before[due[jumped]], velocity[due[jumped]] = moved[due[jumped]], 0
+        speed = boxes.centres(moved - before) / elapsed
+        table["velocity"][rows] = velocity + share(elapsed, VELOCITY_SECONDS) * (speed - velocity)
+        table["xyxy"][rows] = moved = boxes.keep_in_reach(moved, sight.size)
+        table["patch"][rows] = grey_patches(sight.frame, moved)
+
+    def _search(
+        self,
+        sight: Sight,
+        rows: np.ndarray,
+        before: np.ndarray,
+        expected: np.ndarray,
+        has_flowed: np.ndarray,
+        moment: Moment,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Let the network place these targets; returns their boxes, and which have jumped."""
+        table, expected = self.table, boxes.keep_in_reach(expected, sight.size)
+        first, drift = table["template"][rows], table["drift"][rows]
+        seen = sight.locate(expected, first + RECENT_SHARE * drift, search=True, with_looks=True)
+        seen.xyxy[:] += table["habit"][rows] * _per_edge(boxes.extents(seen.xyxy))
+        is_cut = not has_flowed.all() and moment.is_cut
+        visible, jumped, scores = self._review(sight, rows, seen, moment.now, is_cut=is_cut)
+
+        unsearched, extent = table["unsearched"][rows], boxes.extents(expected)
+        pull = np.maximum(share(unsearched, SIZE_SECONDS) * seen.presence, jumped)
+        extent = extent * (boxes.extents(seen.xyxy) / extent) ** pull[:, None]
         # A lost target keeps its size and look, or it would settle on the background. Its box
         # still follows a fair match, which may soon prove to be the target.
         is_followed = visible | (seen.presence >= FOLLOW_PRESENCE) & bool(self._finder)
-        step = (boxes.centres(seen.xyxy) - centre) * is_followed[:, None]
-        growth = boxes.extents(seen.xyxy) / extent
-        extent = (
-            extent * growth ** (share(elapsed, SIZE_SECONDS) * seen.presence * visible)[:, None]
+        placed = boxes.from_centres(
+            boxes.centres(np.where(is_followed[:, None], seen.xyxy, before)),
+            np.where(visible[:, None], extent, boxes.extents(before)),
         )
-        moved = boxes.from_centres(centre + step, extent)
-        table["xyxy"][rows] = boxes.keep_in_reach(moved, sight.size)
-        table["velocity"][rows] = velocity + share(elapsed, VELOCITY_SECONDS) * (
-            step / elapsed - velocity
-        )
-        if (is_clear := searched & visible & (seen.presence > LOOK_PRESENCE)).any():
-            rate = (share(elapsed * (1 + unsearched), LOOK_SECONDS) * is_clear).astype(np.float32)
-            table["drift"][rows] = drift + rate[:, None, None] * (seen.looks - first - drift)
-        table["unsearched"][rows] = (unsearched + 1) * ~searched
-        table["calm"][rows] = visible & _is_calm(seen, expected)
-        table["score"][rows] = seen.presence
-        table["visible"][rows] = visible
-        table["needed"][rows] = np.where(
-            visible, KEEP_PRESENCE, np.maximum(needed, RETURN_PRESENCE)
-        )
+        is_carried = has_flowed & visible & (boxes.paired_iou(seen.xyxy, expected) > AGREED_IOU)
+        kept = is_carried * EVEN_WEAR / (EVEN_WEAR + table["wear"][rows])
+        placed += kept[:, None] * (expected - placed)
+        slip = SLIP_KEEP * table["slip"][rows] + SLIP_GAIN * (placed - expected)
+        table["slip"][rows] = slip * is_carried[:, None]
+        rate = share(unsearched, LOOK_SECONDS) * (visible & (seen.presence > LOOK_PRESENCE))
+        drift += rate.astype(np.float32)[:, None, None] * (seen.looks - first - drift)
+        table["drift"][rows] = drift
+        table["wear"][rows], table["unsearched"][rows] = 1 - seen.presence, 0
+        table["score"][rows], table["visible"][rows] = scores, visible
+        return placed, jumped
+
+    def _review(
+        self, sight: Sight, rows: np.ndarray, seen: Sighting, now: float, *, is_cut: bool
+    ) -> Review:
+        table = self.table
         if self._finder:
-            self._finder.remember(sight, moment.now)
-
-    def _locate(
-        self, sight: Sight, expected: np.ndarray, templates: np.ndarray, may_glance: np.ndarray
-    ) -> tuple[Sighting, np.ndarray]:
-        """Glance where allowed and search for the rest; also returns which were searched for."""
-        seen = Sighting(expected.copy(), np.zeros(len(expected)), templates.copy())
-        if may_glance.any():
-            glance = sight.locate(expected[may_glance], templates[may_glance], search=False)
-            seen.xyxy[may_glance], seen.presence[may_glance] = glance.xyxy, glance.presence
-        hard = ~_is_calm(seen, expected)
-        if hard.any():
-            found = sight.locate(expected[hard], templates[hard], search=True, with_looks=True)
-            seen.xyxy[hard], seen.presence[hard], seen.looks[hard] = found
-        return seen, hard
+            held = (seen.presence >= KEEP_PRESENCE) & table["visible"][rows] & (not is_cut)
+            return self._finder.review(sight, rows, seen, held, now, is_cut=is_cut)
+        # After a cut, a fair likeness near the old place is almost surely something else.
+        needed = np.maximum(table["needed"][rows], NEW_SHOT_PRESENCE * is_cut)
+        visible = seen.presence >= needed
+        table["needed"][rows] = np.where(visible, KEEP_PRESENCE, needed.clip(RETURN_PRESENCE))
+        return Review(visible, np.zeros(len(rows), bool), seen.presence)
 
 
-def _is_calm(seen: Sighting, expected: np.ndarray) -> np.ndarray:
-    shift = np.abs(boxes.centres(seen.xyxy - expected)) / boxes.extents(expected)
-    return (seen.presence >= CALM_PRESENCE) & (shift.max(1) < CALM_SHIFT)
+def _per_edge(pairs: np.ndarray) -> np.ndarray:
+    """(N, 2) values for x and y, as (N, 4) for a box's edges."""
+    return np.concatenate([pairs, pairs], 1)

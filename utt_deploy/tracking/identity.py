@@ -1,0 +1,62 @@
+"""Telling whether two boxes show one object, by the network's projection and by their colours."""
+
+import cv2
+import numpy as np
+
+from utt_deploy.tracking.patches import BOX_SIDE, INSIDE, cut_patch
+from utt_deploy.tracking.sight import Sight
+
+# Colours outlast a change of pose, which the network's view of an object does not.
+COLOUR_SHARE = 0.5
+# Light changes brightness far more than hue, and most hues are close to grey.
+BRIGHTNESS_STEP, HUE_EDGES = 52, (-30, -12, -4, 4, 12, 30)
+RECENT_IDENTITIES = 6
+TOP = 2
+
+_LEVELS, _HUES = np.arange(256), len(HUE_EDGES) + 1
+_HUE_BINS = np.digitize(_LEVELS - 128, HUE_EDGES)
+_BINS = np.dstack([_LEVELS // BRIGHTNESS_STEP * _HUES**2, _HUE_BINS * _HUES, _HUE_BINS]).astype(
+    np.uint8
+)
+_BIN_COUNT = int(_BINS.sum(2).max()) + 1
+# The corners of a box are mostly background.
+_SQUARES = np.linspace(-1, 1, BOX_SIDE) ** 2
+_WEIGHTS = np.maximum(1.3 - _SQUARES[:, None] - _SQUARES, 0).ravel()
+_WEIGHTS /= _WEIGHTS.sum()
+
+
+def identify(sight: Sight, looks: np.ndarray, xyxy: np.ndarray) -> np.ndarray:
+    """A unit vector for each box. Their dot product, the *likeness*, is high for one object."""
+    return with_colours(sight.project(looks), sight.frame, xyxy)
+
+
+def with_colours(projected: np.ndarray, frame: np.ndarray, xyxy: np.ndarray) -> np.ndarray:
+    shares = np.empty((len(xyxy), _BIN_COUNT))
+    for row, box in zip(shares, xyxy.tolist(), strict=True):
+        pixels = cv2.cvtColor(cut_patch(frame, box)[INSIDE, INSIDE], cv2.COLOR_BGR2YCrCb)
+        bins = cv2.transform(cv2.LUT(pixels, _BINS), np.ones((1, 3)))
+        row[:] = np.bincount(bins.ravel(), _WEIGHTS, _BIN_COUNT)
+    # With square roots, the dot product of two histograms is their Bhattacharyya coefficient.
+    return np.concatenate(
+        [projected * (1 - COLOUR_SHARE) ** 0.5, np.sqrt(COLOUR_SHARE * shares)], 1
+    )
+
+
+class Portraits:
+    """The identity that a target was picked with, and some of its later ones."""
+
+    def __init__(self, picked: np.ndarray) -> None:
+        self._identities = np.stack([picked, picked])
+
+    def add(self, identity: np.ndarray) -> None:
+        known = self._identities
+        self._identities = np.concatenate(
+            [known[:1], known[1:][1 - RECENT_IDENTITIES :], identity[None]]
+        )
+
+    def likeness(self, identity: np.ndarray) -> float:
+        """One portrait may be of the wrong thing, so it cannot vouch for an object alone."""
+        return float(np.sort(self._identities @ identity)[-TOP:].mean())
+
+    def steadiness(self) -> float:
+        return float((self._identities[1:] @ self._identities[0]).mean())
