@@ -67,6 +67,40 @@ def test_a_twin_that_was_there_before_is_not_taken_for_the_target(model):
     assert not visible_while_away(with_twin)
 
 
+def test_a_look_alike_is_given_up_when_the_target_returns(model):
+    def with_twin(image):
+        image[300:350, 400:440] = texture(0, 40, 50)
+        image[300:320, 400:440] = 255 - image[300:320, 400:440]
+        return image
+
+    tracker, _ = held(model)
+    for _ in range(14):
+        tracker.update(shot(0, hidden=[0]))
+    for _ in range(12):
+        tracks = tracker.update(with_twin(shot(0, hidden=[0])))
+    assert tracks.visible[0] and overlaps(tracks.xyxy, [400, 300, 440, 350]) > 0.5
+    doubtful = tracks.scores[0]
+    for _ in range(45):
+        tracks = tracker.update(with_twin(shot(0, THERE)))
+    assert overlaps(tracks.xyxy, truth(0, THERE)) > 0.7 and tracks.scores[0] > doubtful
+
+
+def test_a_target_is_found_although_its_exact_double_was_seen(model):
+    def with_double(image):
+        image[60:110, 300:340] = texture(0, 40, 50)
+        return image
+
+    tracker = Tracker(model, mode="sot")
+    tracker.add_target(with_double(shot(0)), xyxy=truth(0, HERE)[0])
+    tracker.update(with_double(shot(1)))
+    for _ in range(40):
+        tracks = tracker.update(with_double(shot(0, hidden=[0])))
+        assert not tracks.visible[0]
+    for _ in range(15):
+        tracks = tracker.update(with_double(shot(0, THERE)))
+    assert tracks.visible[0] and overlaps(tracks.xyxy, truth(0, THERE)) > 0.7
+
+
 @pytest.mark.parametrize(("when", "count"), [("lost", 0), ("always", 5), ("never", 0)])
 def test_when_the_search_runs(model, searches, when, count):
     tracker, tracks = held(model, search=when)

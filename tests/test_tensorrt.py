@@ -79,19 +79,27 @@ def test_a_steady_frame_is_one_upload_one_launch_and_one_download(model, gpu, mo
             tracker.add_target(frames[0], xyxy=box)
     for number in range(1, 25):
         tracker.update(frames[number % 2])
-    for number in range(25, 31):
+    idle = 0
+    for number in range(25, 37):
         gpu.counts.clear()
         before = gpu.uploaded
         assert tracker.update(frames[number % 2]).visible.sum() == count
-        counts = dict(+gpu.counts)
+        if not (counts := dict(+gpu.counts)):
+            idle += 1
+            continue
         launches = counts.pop("replay" if tracker.model.backend.gpu.can_capture else "enqueue")
         assert counts == {"upload": 1, "download": 1, "synchronisation": 1}
         assert launches == 1 or not tracker.model.backend.gpu.can_capture
         assert 0 < gpu.uploaded - before - frames[0].size < 16_000 * count
+    # Optical flow carries picked targets through most frames.
+    assert idle == (10 if mode == "sot" else 0)
 
 
 def test_a_frame_of_several_jobs_is_still_uploaded_once(model, gpu):
-    tracker, frame = Tracker(on_tensorrt(model), detector=None), picture(1, size=(1280, 720))
+    tracker, frame = (
+        Tracker(on_tensorrt(model), detector=None, search="always"),
+        picture(1, size=(1280, 720)),
+    )
     tracker.add_target(picture(0, size=(1280, 720)), xyxy=truth(0)[0])
     tracker.update(frame, detections=truth(1))
     gpu.counts.clear()

@@ -1,8 +1,9 @@
+import cv2
 import numpy as np
 import pytest
 from scene import FRAMES, HEIGHT, WIDTH, overlaps, picture, texture, truth
 
-from utt_deploy import InputError, Tracker
+from utt_deploy import InputError, Model, Tracker
 
 
 @pytest.fixture
@@ -129,3 +130,35 @@ def test_bad_frames(tracker, frame, message):
 def test_unknown_id(tracker):
     with pytest.raises(InputError, match="no track has ID 7"):
         tracker.remove_target(7)
+
+
+@pytest.fixture
+def network_runs(monkeypatch):
+    runs, call = [], Model.call
+    monkeypatch.setattr(Model, "call", lambda *a, **k: runs.append(a[2]) or call(*a, **k))
+    return lambda: runs.count("backbone")
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_flow_carries_a_steady_target_between_searches(tracker, network_runs, seed):
+    rng = np.random.default_rng(seed)
+    (x, y), (wider, higher) = rng.uniform(-2, 2, 2), rng.uniform(-0.01, 0.01, 2)
+    start = np.array([[140, 100, 50, 40, 0, 0]])
+    first = cv2.GaussianBlur(picture(0, start), (0, 0), 1)
+    tracker.add_target(first, xyxy=truth(0, start)[0])
+    before = network_runs()
+    for number in range(1, 25):
+        scale = 1 + number * np.array([wider, higher])
+        shift = number * np.array([x, y]) + (1 - scale) * (165, 120)
+        frame = cv2.warpAffine(first, np.column_stack([np.diag(scale), shift]), (WIDTH, HEIGHT))
+        expected = truth(0, start).reshape(2, 2) * scale + shift
+        assert overlaps(tracker.update(frame).xyxy, expected) > 0.8
+    assert 4 <= network_runs() - before <= 8
+
+
+@pytest.mark.parametrize("frames_before", range(1, 8))
+def test_a_target_is_missed_on_the_very_frame_that_hides_it(tracker, frames_before):
+    tracker.add_target(picture(0), xyxy=truth(0)[0])
+    for number in range(frames_before):
+        assert tracker.update(picture(number)).visible[0]
+    assert not tracker.update(picture(frames_before, hidden=[0])).visible[0]

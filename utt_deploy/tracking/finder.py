@@ -6,9 +6,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from utt_deploy import boxes
-from utt_deploy.tracking.hunt import Hunt, Memory, Suspect, closeness, examine, select
+from utt_deploy.tracking.hunt import Hunt, Memory, closeness, select
 from utt_deploy.tracking.identity import Portraits, identify
 from utt_deploy.tracking.sight import Sight, Sighting
+from utt_deploy.tracking.suspects import Suspect, examine
 from utt_deploy.tracking.table import Table
 from utt_deploy.tracking.tiles import tile_around
 
@@ -21,7 +22,7 @@ MAX_HUNTS_A_FRAME = 2
 REMEMBER_SECONDS, MAX_MEMORY_SECONDS = 0.4, 3.0
 REMEMBER_PRESENCE, REMEMBER_LIKENESS = 0.9, 0.7
 # With less evidence, a held target has become something else.
-KEEP_EVIDENCE = 0.5
+KEEP_EVIDENCE = 0.45
 # How much more evidence another object needs, to replace the one that is held.
 SWITCH_MARGIN = 0.1
 
@@ -56,7 +57,7 @@ class Finder:
         # Targets that are picked on one frame share one copy of it.
         if not np.array_equal(self._frame, sight.frame):
             self._frame = sight.frame.copy()
-        portraits = Portraits(identify(sight, look, xyxy)[0])
+        portraits = Portraits(identify(sight.frame, xyxy, sight.project(look))[0])
         self._cases[target_id] = Case(portraits, Memory(self._frame, xyxy))
 
     def remove(self, target_id: int) -> None:
@@ -79,7 +80,7 @@ class Finder:
         cases = [self._cases[key] for key in self._table["id"][rows].tolist()]
         suspects = [
             Suspect(seen.only(index), one, cases[index].portraits.likeness(one))
-            for index, one in enumerate(identify(sight, seen.looks, seen.xyxy))
+            for index, one in enumerate(identify(sight.frame, seen.xyxy, seen.projections))
         ]
         visible, jumped = np.ones(len(rows), bool), np.zeros(len(rows), bool)
         found, waiting = {}, []
@@ -97,7 +98,11 @@ class Finder:
         for index, hunt in sorted(waiting, key=lambda one: cases[one[0]].turn)[:MAX_HUNTS_A_FRAME]:
             cases[index].turn = self._turns = self._turns + 1
             is_held = visible[index]
-            if other := hunt.retry(sight, suspects[index]) if is_held else hunt.search(sight, now):
+            if (
+                other := hunt.retry(sight, suspects[index], now)
+                if is_held
+                else hunt.search(sight, now)
+            ):
                 found[index] = other
         for index, other in found.items():
             suspects[index], visible[index], jumped[index] = other, True, True

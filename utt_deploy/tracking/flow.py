@@ -18,7 +18,7 @@ MIN_CONTRAST = 6.0
 
 _STEPS = np.linspace(-SPREAD, SPREAD, GRID) * BOX_SIDE
 _OFFSETS = np.stack(np.meshgrid(_STEPS, _STEPS), -1).reshape(-1, 2)
-_LEVERS = (_OFFSETS**2).sum(1)
+_LEVERS = _OFFSETS**2
 _POINTS = (_OFFSETS + (PATCH_SIDE - 1) / 2).astype(np.float32)
 
 
@@ -53,7 +53,7 @@ def follow_patches(before: np.ndarray, frame: np.ndarray, expected: np.ndarray) 
     shift = medians[:, :2]
     strays = moves[..., :2] - shift[:, None]
     weights = 1 / (STRAY**2 + np.einsum("npc,npc->np", strays, strays))
-    growth = np.einsum("npc,pc,np->n", strays, _OFFSETS, weights) / (weights @ _LEVERS)
+    growth = np.einsum("npc,pc,np->nc", strays, _OFFSETS, weights) / (weights @ _LEVERS)
     extent = boxes.extents(expected)
-    shift, margin = shift / BOX_SIDE * extent, growth[:, None] / 2 * extent
+    shift, margin = shift / BOX_SIDE * extent, growth / 2 * extent
     return Flow(expected + np.concatenate([shift - margin, shift + margin], 1), medians[:, 2])

@@ -7,21 +7,22 @@ import numpy as np
 
 from utt_deploy import boxes
 from utt_deploy.tracking.association import match
-from utt_deploy.tracking.identity import Portraits, identify, with_colours
+from utt_deploy.tracking.identity import Portraits, identify
 from utt_deploy.tracking.rates import share
-from utt_deploy.tracking.sight import Candidates, Sight, Sighting
+from utt_deploy.tracking.sight import Candidates, Sight
+from utt_deploy.tracking.suspects import Rivals, Suspect, distances, examine
 from utt_deploy.tracking.tiles import Tiles
+from utt_deploy.tracking.views import Views
 
-SURVEYED_TILES = 6
+SURVEYED_TILES, APART_IOU = 6, 0.05
 # The picked look cannot have drifted, so it has this share of the template.
 FIRST_SHARE = 0.5
 # A candidate with less confidence is not worth a closer look.
 MIN_CONFIDENCE = 0.08
-# Evidence is the likeness to the target, less for low presence and more for high confidence.
-PRESENCE_WEIGHT, CONFIDENCE_WEIGHT, USUAL_CONFIDENCE = 0.25, 0.15, 0.3
+# A candidate's confidence adds to its evidence.
+CONFIDENCE_WEIGHT, USUAL_CONFIDENCE = 0.15, 0.3
 # What a closer look has to give. A target whose known looks agree well needs more.
-FOUND_PRESENCE, FOUND_EVIDENCE, STEADINESS_WEIGHT, USUAL_STEADINESS = 0.3, 0.74, 0.3, 0.85
-RIVAL_MARGIN = 0.05
+FOUND_PRESENCE, FOUND_EVIDENCE, STEADINESS_WEIGHT, USUAL_STEADINESS = 0.3, 0.71, 0.3, 0.85
 # Less evidence will do if it is new: well above all that earlier frames of the search showed.
 NOVELTY, MAX_DISCOUNT, NEW_FRAMES, MIN_HISTORY, HISTORY = 0.06, 0.2, 8, 10, 300
 # Being near the old place is worth this much evidence. The place ages, and its reach is in sizes.
@@ -40,27 +41,10 @@ class Memory(NamedTuple):
     xyxy: np.ndarray
 
 
-class Suspect(NamedTuple):
-    """One sighting of what may be the target, its identity, and its likeness to the target."""
-
-    seen: Sighting
-    identity: np.ndarray
-    likeness: float
-
-    @property
-    def evidence(self) -> float:
-        return self.likeness - PRESENCE_WEIGHT * (1 - self.seen.presence.item())
-
-    @property
-    def score(self) -> float:
-        return self.seen.presence.item() * min(max(self.likeness, 0), 1) ** 2
-
-
 class Hunt:
     """For a target with (K, T, C) known `looks`, which was last seen in `place` at `lost_at`.
 
-    It first surveys the remembered frame. Whatever resembles the target there is a *rival*: it
-    cannot be the target, and nor can anything that later looks more like it than like the target.
+    It first surveys the remembered frame for rivals.
     """
 
     def __init__(
@@ -73,7 +57,7 @@ class Hunt:
         self.place, self.lost_at = memory.xyxy, -np.inf
         self._tiles = Tiles(memory.xyxy, sight.size, sight.rules)
         self._survey = [(past, memory.xyxy, tile) for tile in self._tiles.nearest(SURVEYED_TILES)]
-        self._rivals: list[np.ndarray] = []
+        self._rivals = Rivals()
         # The best evidence on each frame of the search.
         self._recent = deque([-1.0], HISTORY)
         unusual = portraits.steadiness() - USUAL_STEADINESS
@@ -86,7 +70,7 @@ class Hunt:
 
     def recognises(self, suspect: Suspect, now: float, support: float = 0) -> bool:
         bonus = self._bonus(suspect.seen.xyxy, now).item()
-        if not self._is_plausible(suspect, bonus):
+        if suspect.seen.presence[0] < FOUND_PRESENCE or self._rivals.rule_out(suspect, now, bonus):
             return False
         found, needed = suspect.evidence + support, self._needed
         self._recent[-1] = max(self._recent[-1], found)
@@ -103,57 +87,51 @@ class Hunt:
     def search(self, sight: Sight, now: float) -> Suspect | None:
         """Take one more tile; returns the target if it is there."""
         if self._survey:
-            past, own, tile = self._survey.pop(0)
-            found = past.search(tile, self._template)
-            is_apart = boxes.iou(found.xyxy, own)[:, 0] < 0.05
-            self._rivals += list(with_colours(found.identities, past.frame, found.xyxy)[is_apart])
+            self._find_rivals(*self._survey.pop(0))
             return None
         self._recent.append(-1.0)
         found = sight.search(self._tiles.next_turn(), self._template)
-        best = select(found, self._bonus(found.xyxy, now))
+        best = select(found, self._bonus(found.xyxy, now) - self._rivals.are_at(found.xyxy, now))
         if not len(best):
             return None
         suspect = examine(sight, found.xyxy[best], self._template, self._portraits)
         support = CONFIDENCE_WEIGHT * (found.confidence[best[0]] - USUAL_CONFIDENCE)
         return suspect if self.recognises(suspect, now, support) else None
 
-    def retry(self, sight: Sight, held: Suspect) -> Suspect | None:
+    def retry(self, sight: Sight, held: Suspect, now: float) -> Suspect | None:
         """Take one more tile for a target on trial; returns a better one if it is there."""
         self._held += HELD_RATE * (held.evidence - self._held)
         self._trials -= 1
         found = sight.search(self._tiles.next_turn(), self._template)
-        best = select(found, -1.0 * (boxes.paired_iou(found.xyxy, held.seen.xyxy) > SAME_IOU))
+        is_held = boxes.paired_iou(found.xyxy, held.seen.xyxy) > SAME_IOU
+        best = select(found, -1.0 * (is_held | self._rivals.are_at(found.xyxy, now)))
         if not len(best):
             return None
         other = examine(sight, found.xyxy[best], self._template, self._portraits)
         needed = max(self._held + BETTER_MARGIN, self._needed - MAX_DISCOUNT / 2)
-        if other.evidence < needed or not self._is_plausible(other):
+        if self._rivals.rule_out(other, now) or other.evidence < needed:
             return None
         self._held = other.evidence
         return other
 
-    def _is_plausible(self, suspect: Suspect, bonus: float = 0) -> bool:
-        rival = max((one @ suspect.identity for one in self._rivals), default=-1)
-        is_rival = suspect.likeness + bonus < rival + RIVAL_MARGIN
-        return suspect.seen.presence[0] >= FOUND_PRESENCE and not is_rival
+    def _find_rivals(self, past: Sight, own: np.ndarray, tile: Views) -> None:
+        found = past.search(tile, self._template)
+        is_apart = boxes.paired_iou(found.xyxy, own) < APART_IOU
+        xyxy = found.xyxy[is_apart]
+        self._rivals.add(identify(past.frame, xyxy, found.projections[is_apart]), xyxy)
+        # A tile is too coarse to show how like the target its best rival is.
+        for best in select(found, -1.0 * ~is_apart):
+            rival = examine(past, found.xyxy[[best]], self._template, self._portraits)
+            if boxes.paired_iou(rival.seen.xyxy, own) < APART_IOU:
+                self._rivals.add(rival.identity[None], rival.seen.xyxy)
 
     def _bonus(self, xyxy: np.ndarray, now: float) -> np.ndarray:
         return closeness(xyxy, self.place) * (1 - share(now - self.lost_at, PLACE_SECONDS))
 
 
-def examine(sight: Sight, xyxy: np.ndarray, template: np.ndarray, portraits: Portraits) -> Suspect:
-    """A closer look at a (1, 4) candidate, in a crop of its own."""
-    seen = sight.locate(
-        boxes.keep_in_reach(xyxy, sight.size), template, search=True, with_looks=True
-    )
-    identity = identify(sight, seen.looks, seen.xyxy)[0]
-    return Suspect(seen, identity, portraits.likeness(identity))
-
-
 def closeness(xyxy: np.ndarray, before: np.ndarray) -> np.ndarray:
     """What each box gains for not having moved far from the (1, 4) box `before`."""
-    squares = (boxes.centres(xyxy - before) ** 2).sum(1) / boxes.areas(before)
-    return NEAR_BONUS * np.exp(-squares / (2 * REACH**2))
+    return NEAR_BONUS * np.exp(-((distances(xyxy, before) / REACH) ** 2) / 2)
 
 
 def select(found: Candidates, bonus: np.ndarray) -> np.ndarray:

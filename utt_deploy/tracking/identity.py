@@ -4,14 +4,13 @@ import cv2
 import numpy as np
 
 from utt_deploy.tracking.patches import BOX_SIDE, INSIDE, cut_patch
-from utt_deploy.tracking.sight import Sight
 
 # Colours outlast a change of pose, which the network's view of an object does not.
 COLOUR_SHARE = 0.5
 # Light changes brightness far more than hue, and most hues are close to grey.
 BRIGHTNESS_STEP, HUE_EDGES = 52, (-30, -12, -4, 4, 12, 30)
-RECENT_IDENTITIES = 6
-TOP = 2
+# One portrait may be of the wrong thing, so an object is judged by the few that it is most like.
+RECENT_PORTRAITS, JUDGING_PORTRAITS = 6, 3
 
 _LEVELS, _HUES = np.arange(256), len(HUE_EDGES) + 1
 _HUE_BINS = np.digitize(_LEVELS - 128, HUE_EDGES)
@@ -25,12 +24,8 @@ _WEIGHTS = np.maximum(1.3 - _SQUARES[:, None] - _SQUARES, 0).ravel()
 _WEIGHTS /= _WEIGHTS.sum()
 
 
-def identify(sight: Sight, looks: np.ndarray, xyxy: np.ndarray) -> np.ndarray:
+def identify(frame: np.ndarray, xyxy: np.ndarray, projections: np.ndarray) -> np.ndarray:
     """A unit vector for each box. Their dot product, the *likeness*, is high for one object."""
-    return with_colours(sight.project(looks), sight.frame, xyxy)
-
-
-def with_colours(projected: np.ndarray, frame: np.ndarray, xyxy: np.ndarray) -> np.ndarray:
     shares = np.empty((len(xyxy), _BIN_COUNT))
     for row, box in zip(shares, xyxy.tolist(), strict=True):
         pixels = cv2.cvtColor(cut_patch(frame, box)[INSIDE, INSIDE], cv2.COLOR_BGR2YCrCb)
@@ -38,7 +33,7 @@ def with_colours(projected: np.ndarray, frame: np.ndarray, xyxy: np.ndarray) -> 
         row[:] = np.bincount(bins.ravel(), _WEIGHTS, _BIN_COUNT)
     # With square roots, the dot product of two histograms is their Bhattacharyya coefficient.
     return np.concatenate(
-        [projected * (1 - COLOUR_SHARE) ** 0.5, np.sqrt(COLOUR_SHARE * shares)], 1
+        [projections * (1 - COLOUR_SHARE) ** 0.5, np.sqrt(COLOUR_SHARE * shares)], 1
     )
 
 
@@ -51,12 +46,12 @@ class Portraits:
     def add(self, identity: np.ndarray) -> None:
         known = self._identities
         self._identities = np.concatenate(
-            [known[:1], known[1:][1 - RECENT_IDENTITIES :], identity[None]]
+            [known[:1], known[1:][1 - RECENT_PORTRAITS :], identity[None]]
         )
 
     def likeness(self, identity: np.ndarray) -> float:
-        """One portrait may be of the wrong thing, so it cannot vouch for an object alone."""
-        return float(np.sort(self._identities @ identity)[-TOP:].mean())
+        return float(np.sort(self._identities @ identity)[-JUDGING_PORTRAITS:].mean())
 
     def steadiness(self) -> float:
+        """How like the picked identity the later ones are."""
         return float((self._identities[1:] @ self._identities[0]).mean())

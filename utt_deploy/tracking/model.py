@@ -43,6 +43,9 @@ class Model:
         self._lock = threading.Lock()
         self._shared: dict[Hashable, Any] = {}
 
+    def __str__(self) -> str:
+        return f"{self.bundle.name} with {self.backend}, {self.precision}"
+
     @property
     def precision(self) -> str:
         """The bundle's, and "+fp32" if this GPU could run some graph only in that."""
@@ -53,6 +56,9 @@ class Model:
         with self._lock:
             wanted = set(names) & self.bundle.graphs.keys() - self._graphs.keys()
             self._graphs |= self.backend.load_bundle(self.bundle, wanted)
+
+    def is_loaded(self, name: str) -> bool:
+        return name in self._graphs
 
     def shared(self, key: Hashable, make: Callable[[], Any]) -> Any:
         """Something that all of this model's trackers use, made by the first to ask."""

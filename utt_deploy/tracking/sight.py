@@ -15,12 +15,14 @@ from utt_deploy.tracking.views import Views, WholeFrame, following_views, search
 class Sighting(NamedTuple):
     """Where N targets are: (N, 4) boxes, (N,) presence in 0..1, and their looks if asked for.
 
-    A model that has no presence score gives 1.
+    A model that has no presence score gives 1. `projections` of the looks are unit vectors, alike
+    for one object; they come with the looks once the model's global search is loaded.
     """
 
     xyxy: np.ndarray
     presence: np.ndarray
     looks: np.ndarray
+    projections: np.ndarray
 
     def only(self, index: int | np.integer) -> "Sighting":
         return Sighting(*(column[index, None].copy() for column in self))
@@ -32,7 +34,7 @@ class Candidates(NamedTuple):
     xyxy: np.ndarray
     confidence: np.ndarray
     contexts: np.ndarray
-    identities: np.ndarray
+    projections: np.ndarray
 
 
 class Sight:
@@ -100,13 +102,19 @@ class Sight:
             result = call(job, "target_transformer", inputs)
             if with_looks:
                 result = result | call(job, "target_encoder", maps | {"boxes": result["moved"]})
+                if self.model.is_loaded("identifier"):
+                    result |= call(job, "identifier", result)
             wanted.append(result)
-        found = Sighting(np.empty_like(expected), np.ones(len(expected)), templates.copy())
-        for batch, result in zip(batches, job.finish(wanted), strict=True):
+        count, results = len(expected), job.finish(wanted)
+        width = results[0]["identities"].shape[-1] if results and "identities" in results[0] else 0
+        found = Sighting(
+            np.empty_like(expected), np.ones(count), templates.copy(), np.empty((count, width))
+        )
+        columns = dict(zip(("presence", "targets", "identities"), found[1:], strict=True))
+        for batch, result in zip(batches, results, strict=True):
             found.xyxy[batch.members] = batch.to_frame(_unpadded(result["moved"], batch))
-            for column, name in ((found.presence, "presence"), (found.looks, "targets")):
-                if name in result:
-                    column[batch.members] = _unpadded(result[name], batch)
+            for name in columns.keys() & result.keys():
+                columns[name][batch.members] = _unpadded(result[name], batch)
         self._check_finite(found.xyxy)
         return found
 
@@ -130,7 +138,7 @@ class Sight:
         return Candidates(tile.to_frame(xyxy)[0], *(values[0] for values in others))
 
     def project(self, looks: np.ndarray) -> np.ndarray:
-        """A unit vector for each look. Those of one object are alike."""
+        """The `projections` of a `Sighting` with these looks."""
         job = self.model.backend.job()
         return self._last_call(job, "identifier", {"targets": looks[None]})["identities"][0]
 

@@ -17,7 +17,7 @@ from utt_deploy.tracking.rates import share
 from utt_deploy.tracking.sight import Sight, Sighting
 
 # The template mixes the picked look, which cannot drift, with a running mean of recent looks.
-RECENT_SHARE, LOOK_PRESENCE = 0.25, 0.8
+RECENT_SHARE, LOOK_PRESENCE = 0.15, 0.8
 # Time constants of the recent look, the size and the velocity.
 LOOK_SECONDS, SIZE_SECONDS, VELOCITY_SECONDS = 0.55, 0.04, 0.1
 # The share of its velocity that a box is moved by, for the flow and for a search without flow.
@@ -29,8 +29,8 @@ MIN_JOLT = 0.4
 MAX_CHANGE, MAX_WEAR, MAX_UNSEARCHED_SECONDS = 0.45, 0.7, 0.19
 # At this wear, the flow's box and the network's count the same if they overlap well.
 EVEN_WEAR, AGREED_IOU = 0.2, 0.5
-# Pixels slip over an object that rolls or turns. What the network corrects is expected again.
-SLIP_GAIN, SLIP_KEEP = 1.3, 0.7
+# A box that shrinks may only be losing a part of its object, so it does that more slowly.
+SHRINK_SHARE = 0.5
 # Users draw boxes tighter or looser than the network. Half of that difference is kept.
 HABIT_SHARE, MAX_HABIT = 0.5, 0.2
 # The presence that a target needs to stay visible. Without a global search it also decides
@@ -46,7 +46,6 @@ class UserTargets(PickedTargets):
             drift=np.zeros(model.look_shape, np.float32),
             patch=np.zeros((PATCH_SIDE, PATCH_SIDE), np.uint8),
             habit=np.zeros(4),
-            slip=np.zeros(4),
             wear=0.0,
             unsearched=0.0,
             needed=KEEP_PRESENCE,
@@ -85,7 +84,7 @@ class UserTargets(PickedTargets):
         steps = _per_edge(velocity * elapsed)
         flow = follow_patches(table["patch"][rows], sight.frame, before + FLOW_LEAD * steps)
         has_flowed = (flow.change < MAX_CHANGE) & table["visible"][rows]
-        moved = flow.xyxy + elapsed * table["slip"][rows]
+        moved = flow.xyxy
         table["wear"][rows] = wear = table["wear"][rows] + flow.change
         table["unsearched"][rows] = unsearched = table["unsearched"][rows] + elapsed
         is_due = ~has_flowed | (wear > MAX_WEAR) | (unsearched > MAX_UNSEARCHED_SECONDS)
@@ -122,8 +121,11 @@ class UserTargets(PickedTargets):
         visible, jumped, scores = self._review(sight, rows, seen, moment.now, is_cut=is_cut)
 
         unsearched, extent = table["unsearched"][rows], boxes.extents(expected)
-        pull = np.maximum(share(unsearched, SIZE_SECONDS) * seen.presence, jumped)
-        extent = extent * (boxes.extents(seen.xyxy) / extent) ** pull[:, None]
+        growth = boxes.extents(seen.xyxy) / extent
+        pull = (share(unsearched, SIZE_SECONDS) * seen.presence)[:, None]
+        extent *= growth ** np.maximum(
+            pull * np.where(growth < 1, SHRINK_SHARE, 1), jumped[:, None]
+        )
         # A lost target keeps its size and look, or it would settle on the background. Its box
         # still follows a fair match, which may soon prove to be the target.
         is_followed = visible | (seen.presence >= FOLLOW_PRESENCE) & bool(self._finder)
@@ -131,11 +133,11 @@ class UserTargets(PickedTargets):
             boxes.centres(np.where(is_followed[:, None], seen.xyxy, before)),
             np.where(visible[:, None], extent, boxes.extents(before)),
         )
-        is_carried = has_flowed & visible & (boxes.paired_iou(seen.xyxy, expected) > AGREED_IOU)
+        is_carried = (
+            has_flowed & visible & ~jumped & (boxes.paired_iou(seen.xyxy, expected) > AGREED_IOU)
+        )
         kept = is_carried * EVEN_WEAR / (EVEN_WEAR + table["wear"][rows])
         placed += kept[:, None] * (expected - placed)
-        slip = SLIP_KEEP * table["slip"][rows] + SLIP_GAIN * (placed - expected)
-        table["slip"][rows] = slip * is_carried[:, None]
         rate = share(unsearched, LOOK_SECONDS) * (visible & (seen.presence > LOOK_PRESENCE))
         drift += rate.astype(np.float32)[:, None, None] * (seen.looks - first - drift)
         table["drift"][rows] = drift
