@@ -10,7 +10,7 @@ from utt_deploy.cli.track_checks import check_outputs, describe
 from utt_deploy.detectors.schedule import detector_kind
 from utt_deploy.io.addresses import is_address
 from utt_deploy.runs.following import Outputs, Settings
-from utt_deploy.runs.planning import DEFAULT_FOLDER, Task, name_of, plan
+from utt_deploy.runs.planning import DEFAULT_FOLDER, LOCAL_CLUSTER, Task, name_of, plan
 from utt_deploy.runs.tasks import is_finished, run_here
 from utt_deploy.storage import SHIPPED_MODEL, short_hash
 
@@ -35,13 +35,12 @@ def track_many(
         check_outputs([pattern], [], settings)
 
     # A cluster's machines may have what this one lacks, so there each worker checks for itself.
-    model = None if ray not in (None, "local") else Model(**settings.model)
+    model = None if ray not in (None, LOCAL_CLUSTER) else Model(**settings.model)
     if model:
         settings.new_tracker(model, live=False)
-        console.print(f"running {model.bundle.name} with {model.backend}, {model.precision}")
+        console.print(f"running {model}")
     if not pattern.results:
-        folder = _default_folder(list(groups), settings, has_streams=has_streams)
-        pattern = pattern._replace(results=[folder / "tracks.mp4", folder / "tracks.jsonl"])
+        pattern = pattern.within(_default_folder(list(groups), settings, has_streams=has_streams))
     pattern = Outputs(
         [p.absolute() for p in pattern.results], pattern.stats and pattern.stats.absolute()
     )

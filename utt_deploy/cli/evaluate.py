@@ -63,7 +63,7 @@ def _evaluate(arguments: argparse.Namespace) -> None:
     out = out or new_run_folder(f"{arguments.data.resolve().name}-eval")
     out.mkdir(parents=True, exist_ok=True)
     if model:
-        console.print(f"running {model.bundle.name} with {model.backend}, {model.precision}")
+        console.print(f"running {model}")
         for sequence in sequences:
             seconds = _run(sequence, partial(Tracker, model), out / "results", arguments)
             console.print(f"{sequence.name}: {len(seconds)} frames, {1 / seconds.mean():.1f} FPS")

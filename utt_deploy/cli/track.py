@@ -18,7 +18,7 @@ from utt_deploy.cli.track_checks import check_outputs, describe
 from utt_deploy.cli.tracker_options import add_tracker_options, model_options, tracker_options
 from utt_deploy.io.frames import Source
 from utt_deploy.runs.following import Outputs, Pick, Settings, follow
-from utt_deploy.runs.planning import PLACEHOLDER, name_of, videos_in
+from utt_deploy.runs.planning import LOCAL_CLUSTER, PLACEHOLDER, name_of, videos_in
 from utt_deploy.tracking.inputs import DEFAULT_FPS
 from utt_deploy.tracking.tracker import Mode
 
@@ -72,7 +72,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     add(
         "--ray",
         nargs="?",
-        const="local",
+        const=LOCAL_CLUSTER,
         metavar="ADDRESS",
         help="spread the videos over a Ray cluster (default: one on this machine)",
     )
@@ -132,8 +132,7 @@ def _track_one(name: str, settings: Settings, pattern: Outputs, *, show: bool) -
             watch = stack.enter_context(_progress(source, settings.max_frames))
         _introduce(tracker, settings, show=show)
         if not outputs.results:
-            folder = new_run_folder(name_of(name))
-            outputs = outputs._replace(results=[folder / "tracks.mp4", folder / "tracks.jsonl"])
+            outputs = outputs.within(new_run_folder(name_of(name)))
         stats = follow(source, tracker, settings, outputs, watch, started)
     console.print(describe(stats))
     for path in outputs.paths:
@@ -141,8 +140,8 @@ def _track_one(name: str, settings: Settings, pattern: Outputs, *, show: bool) -
 
 
 def _introduce(tracker: Tracker, settings: Settings, *, show: bool) -> None:
-    model, options = tracker.model, settings.tracker
-    console.print(f"running {model.bundle.name} with {model.backend}, {model.precision}")
+    options = settings.tracker
+    console.print(f"running {tracker.model}")
     if tracker.mode == "unified" and not (settings.picks or show):
         console.print("tracking what is detected; add --box X,Y,W,H to follow an object you pick")
     if tracker.mode == "sot" and (options["detector"] != "auto" or options["classes"]):

@@ -15,11 +15,10 @@ from unittest import mock
 from utt_deploy import BackendError, InputError, Model
 from utt_deploy.errors import first_line, needs_extra
 from utt_deploy.runs.following import Settings
-from utt_deploy.runs.planning import Task
+from utt_deploy.runs.planning import LOCAL_CLUSTER, Task
 from utt_deploy.runs.tasks import Outcome, Stop, run_task
 from utt_deploy.storage import cache_folder
 
-LOCAL = "local"
 RETRIES = 3
 
 
@@ -70,7 +69,7 @@ def run_on_ray(tasks: list[Task], settings: Settings, address: str) -> Iterator[
 @contextmanager
 def _connected(address: str) -> Iterator[Any]:
     with private_ray_environment() as private:
-        is_local = address == LOCAL
+        is_local = address == LOCAL_CLUSTER
         variables = private if is_local else {"RAY_USAGE_STATS_ENABLED": "0"}
         with mock.patch.dict(os.environ, variables):
             with needs_extra("ray", "--ray"):

@@ -7,13 +7,16 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from utt_deploy import Frame, InputError, Model, Tracker, open_outputs, open_source
+from utt_deploy.bundle import MANIFEST
 from utt_deploy.io.frames import Source
+from utt_deploy.storage import SHIPPED_WEIGHTS, file_sha256
 from utt_deploy.tracking.inputs import picked_box
 
 
@@ -25,6 +28,10 @@ class Pick(NamedTuple):
 class Outputs(NamedTuple):
     results: list[Path]
     stats: Path | None
+
+    def within(self, folder: Path) -> "Outputs":
+        """With the default results, in this folder."""
+        return self._replace(results=[folder / "tracks.mp4", folder / "tracks.jsonl"])
 
     @property
     def paths(self) -> list[Path]:
@@ -45,15 +52,34 @@ class Settings:
     def open(self, name: str) -> Source:
         """The source. A bad box, or a file that does not start, shows before any output changes."""
         source = open_source(name, fps=self.fps, give_up_seconds=self.give_up_seconds)
-        last, count = max((pick.frame for pick in self.picks), default=0), self.max_frames
+        count = self.max_frames
         if not source.is_live:
             frames = iter(source)
             self.check_boxes(next(frames))
-            stored = source.frame_count or 1 + sum(1 for _ in itertools.islice(frames, last))
+            stored = source.frame_count or 1 + sum(
+                1 for _ in itertools.islice(frames, self.last_pick)
+            )
             count = min(stored, count or stored)
-        if count and last >= count:
-            raise InputError(f"a box is on frame {last}, but the last frame is {count - 1}")
+        if count:
+            self.check_length(count)
         return source
+
+    @cached_property
+    def model_hash(self) -> str | bool:
+        """For a bundle named by an absolute path, or the shipped one. False if it is missing."""
+        bundle = Path(self.model["bundle"])
+        file = bundle / MANIFEST if bundle.is_absolute() else SHIPPED_WEIGHTS
+        return file.is_file() and file_sha256(file)
+
+    @property
+    def last_pick(self) -> int:
+        return max((pick.frame for pick in self.picks), default=0)
+
+    def check_length(self, count: int) -> None:
+        if self.last_pick >= count:
+            raise InputError(
+                f"a box is on frame {self.last_pick}, but the last frame is {count - 1}"
+            )
 
     def check_boxes(self, first: Frame) -> None:
         for pick in self.picks:
@@ -96,7 +122,8 @@ def follow(
                 if not watch(frame):
                     break
             else:
-                _check_all_picked(settings, count, source)
+                if not source.is_live:  # A container can state more frames than it has.
+                    settings.check_length(count)
     model = tracker.model
     stats = {
         "frames": count,
@@ -112,10 +139,3 @@ def follow(
         outputs.stats.parent.mkdir(parents=True, exist_ok=True)
         outputs.stats.write_text(json.dumps(stats, indent=1) + "\n", encoding="utf-8")
     return stats
-
-
-def _check_all_picked(settings: Settings, count: int, source: Source) -> None:
-    """A container can state more frames than it has."""
-    last = max((pick.frame for pick in settings.picks), default=0)
-    if last >= count and not source.is_live:
-        raise InputError(f"a box is on frame {last}, but the last frame is {count - 1}")

@@ -17,6 +17,8 @@ LIST_ENDINGS = (".txt", ".lst", ".list")
 MAX_LIST_BYTES = 64 << 20
 PLACEHOLDER = "{name}"
 DEFAULT_FOLDER = Path("runs")
+# The Ray address that starts a cluster on this machine.
+LOCAL_CLUSTER = "local"
 
 
 @dataclass(frozen=True)

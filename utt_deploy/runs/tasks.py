@@ -11,12 +11,11 @@ from typing import Any, NamedTuple
 import cv2
 
 from utt_deploy import BackendError, InputError, Model
-from utt_deploy.bundle import MANIFEST
 from utt_deploy.io.addresses import is_address, without_passwords
 from utt_deploy.io.frames import Source
 from utt_deploy.runs.following import Settings, follow
 from utt_deploy.runs.planning import Task
-from utt_deploy.storage import SHIPPED_WEIGHTS, file_sha256, short_hash
+from utt_deploy.storage import short_hash
 
 MAX_FILES_AT_ONCE = 8
 
@@ -96,11 +95,10 @@ def _receipt(task: Task) -> Path:
 
 
 def _fingerprint(task: Task, settings: Settings) -> str:
-    bundle, options = settings.model["bundle"], dict(settings.tracker)
-    model = Path(bundle, MANIFEST) if Path(bundle).is_absolute() else SHIPPED_WEIGHTS
+    options = dict(settings.tracker)
     stamps = [
         (path.stat().st_size, int(path.stat().st_mtime)) if path.exists() else str(path)
         for path in (Path(task.source), Path(options.pop("detector")), *task.outputs.paths)
     ]
     choices = json.dumps([options, settings.picks, settings.fps, settings.max_frames])
-    return short_hash(stamps, model.is_file() and file_sha256(model), choices)
+    return short_hash(stamps, settings.model_hash, choices)

@@ -8,12 +8,13 @@ import numpy as np
 from utt_deploy import boxes
 from utt_deploy.detectors.detections import Detections, Detector
 from utt_deploy.tracking.association import match
+from utt_deploy.tracking.detected_tracks import BIRTH_SCORE
 from utt_deploy.tracking.sight import Sight
 from utt_deploy.tracking.tracks import Tracks
 
 SAME_TRACK_IOU = 0.4
 # A late box that no track can carry is searched for, if it is sure enough to start one.
-NEW_SCORE, FOUND_PRESENCE, MAX_SEARCHES = 0.5, 0.5, 32
+FOUND_PRESENCE, MAX_SEARCHES = 0.5, 32
 
 
 class BackgroundDetector:
@@ -55,6 +56,6 @@ class BackgroundDetector:
         rows, columns = match(overlap, SAME_TRACK_IOU)
         owners = np.zeros(len(found), np.int64)
         owners[columns] = tracks.ids[rows]
-        new = np.flatnonzero((owners == 0) & (found.scores >= NEW_SCORE))
+        new = np.flatnonzero((owners == 0) & (found.scores >= BIRTH_SCORE))
         new = new[np.argsort(-found.scores[new])[:MAX_SEARCHES]]
         return found, owners, new, then.embed(found.xyxy[new], for_search=True)
