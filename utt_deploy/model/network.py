@@ -32,9 +32,6 @@ class UnifiedTracker(nn.Module):
 
     def normalise(self, images: Tensor) -> Tensor:
         """(V, H, W, 3) uint8 RGB images as the (V, 3, H, W) input of a backbone."""
-        if torch.is_autocast_enabled("cpu"):  # Eager code is slow to broadcast over three colours.
-            mean, std = (one.flatten().repeat(images.shape[2]) for one in (self.mean, self.std))
-            return ((images.flatten(2) - mean) / std).view(images.shape).permute(0, 3, 1, 2)
         return (images.float().permute(0, 3, 1, 2) - self.mean) / self.std
 
     def embed(self, features: Tensor, xyxy: Tensor) -> Tensor:

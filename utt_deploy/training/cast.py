@@ -9,11 +9,9 @@ import cv2
 import numpy as np
 
 from utt_deploy.training.poses import fill
-from utt_deploy.training.stills import Stills, Thing, region
+from utt_deploy.training.stills import Stills, Thing
 
 COLOUR_BANDS = 4
-# Users also pick a part of an object, or draw a box far round it.
-REGION_SHARE = 0.08
 
 Item = TypeVar("Item")
 
@@ -37,12 +35,7 @@ class Casting:
         rng = self.rng
         # Shared views show objects at many sizes, crops at about one.
         size = self.target_size * (1 if rng.random() < 0.75 else rng.lognormal(0, 0.35))
-        thing = self._any_thing(tries=3)
-        if rng.random() < REGION_SHARE:
-            extent = thing.extent * rng.choice([0.5, 2]) * rng.lognormal(0, 0.25, 2)
-            centre = thing.centre + rng.uniform(-0.5, 0.5, 2) * (extent - thing.extent)
-            thing = region(thing, centre, extent)
-        return Actor(thing, size, rng.random() < 0.5)
+        return Actor(self._any_thing(tries=2), size, rng.random() < 0.5)
 
     def neighbour(self, thing: Thing) -> Thing | None:
         """Another object of about its size that stands near it in its photograph."""

@@ -38,7 +38,7 @@ class SceneMaker:
         neighbour = casting.neighbour(lead.thing) if rng.random() < 0.4 else None
         extras = [casting.extra(lead) for _ in range(OBJECTS - 1 - bool(neighbour))]
         leads = [lead] * length
-        if not neighbour and rng.random() < 0.5 * self.unrest:
+        if not neighbour and rng.random() < 0.35 * self.unrest:
             leads[0] = casting.stand_in(lead, [extra.thing for extra in extras]) or lead
         frames = [self._frame(actor, neighbour, extras) for actor in leads]
         images, truth, visible, masks = (np.stack(part) for part in zip(*frames, strict=True))
@@ -55,8 +55,7 @@ class SceneMaker:
         cut_out |= lead.costume is not None
         pose = self._pose(lead, centre, is_free=cut_out)
         outlines = [pose.apply(thing.outline)]
-        # Where a large object's photograph ends, a tracker would see the edge of its frame.
-        canvas = self._backdrop(grey_share=0.1 if cut_out else 0.6)
+        canvas = self._backdrop()
         if not cut_out:
             pose.draw(self.stills.pyramid(thing.photo), canvas, rng)
         elif rng.random() < 0.6:
@@ -90,10 +89,10 @@ class SceneMaker:
     def _pose(self, actor: Actor, centre: np.ndarray, *, is_free: bool) -> Pose:
         """A random pose. An object that is free of its background can also move its parts."""
         rng, thing = self.rng, actor.thing
-        scale = actor.size / thing.size * math.exp(self._change(0.13, 0.36, 0.25))
-        stretch = math.exp(self._change(0.1, 0.25, 0.2) * math.sqrt(self.unrest))
-        angle = self._change(0.09, 0.7, 0.15) * self.unrest
-        flip = -1 if actor.mirrored != (rng.random() < 0.2 * self.unrest) else 1
+        scale = actor.size / thing.size * rng.lognormal(0, 0.13)
+        stretch = rng.lognormal(0, 0.11 * math.sqrt(self.unrest))
+        angle = rng.normal(0, 0.45 if rng.random() < 0.15 else 0.09) * self.unrest
+        flip = -1 if actor.mirrored != (rng.random() < 0.1 * self.unrest) else 1
         cos, sin = math.cos(angle), math.sin(angle)
         shape = np.array([[flip * stretch, rng.normal(0, 0.06) * self.unrest], [0, 1 / stretch]])
         linear = scale * np.array([[cos, -sin], [sin, cos]]) @ shape
@@ -103,13 +102,9 @@ class SceneMaker:
                 pose = pose.jointed(thing.outline, self.unrest, rng)
         return pose
 
-    def _change(self, usual: float, sudden: float, sudden_share: float) -> float:
-        """A Gaussian draw of one spread or the other."""
-        return self.rng.normal(0, sudden if self.rng.random() < sudden_share else usual)
-
-    def _backdrop(self, grey_share: float = 0.1) -> np.ndarray:
+    def _backdrop(self) -> np.ndarray:
         rng, side = self.rng, self.side
-        if rng.random() < grey_share:
+        if rng.random() < 0.1:
             return np.full((side, side, 3), PADDING_GREY, np.uint8)
         photo = self.stills.pyramid(int(rng.integers(len(self.stills.photos))))[rng.integers(2)]
         top, left = (rng.integers(max(length - side, 1)) for length in photo.shape[:2])

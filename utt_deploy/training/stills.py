@@ -1,22 +1,19 @@
 """The objects in a set of photographs, and the pixels of those used lately."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cachetools
 import cv2
 import numpy as np
 
-from utt_deploy import boxes
 from utt_deploy.datasets.photos import Label, Photo
-from utt_deploy.training.poses import fill
 
 MIN_SIZE_PIXELS = 14
 MAX_ASPECT = 7
 LEVELS = 3
 CACHE_BYTES = 2 << 30
-RIDDEN = {"bicycle", "motorcycle", "horse", "elephant", "skateboard", "surfboard", "snowboard"}
 
 # A box with rounded corners stands in for a missing outline; it grows believably when rotated.
 _ANGLES = np.linspace(0, 2 * np.pi, 16, endpoint=False)
@@ -43,7 +40,7 @@ class Stills:
         self.things = [
             _thing(label, index)
             for index, photo in enumerate(photos)
-            for label in (*photo.labels, *_riders(photo.labels))
+            for label in photo.labels
             if is_trackable(label)
         ]
         self.by_photo: dict[int, list[Thing]] = defaultdict(list)
@@ -68,30 +65,6 @@ def is_trackable(label: Label) -> bool:
     width, height = (label.xyxy[2:] - label.xyxy[:2]).tolist()
     is_compact = max(width, height) <= MAX_ASPECT * min(width, height)
     return is_compact and width * height >= MIN_SIZE_PIXELS**2
-
-
-def region(thing: Thing, centre: np.ndarray, extent: np.ndarray) -> Thing:
-    """Whatever lies in another box of a thing's photograph."""
-    xyxy = boxes.from_centres(centre[None], extent[None])[0]
-    return _thing(Label(thing.category, xyxy), thing.photo)
-
-
-def _riders(labels: Sequence[Label]) -> Iterator[Label]:
-    """A person and what they ride, which users follow as one object."""
-    outlined = [(one, one.outline) for one in labels if one.outline is not None]
-    people = [pair for pair in outlined if pair[0].category == "person"]
-    for mount, lower in (pair for pair in outlined if people and pair[0].category in RIDDEN):
-        overlaps = [boxes.paired_iou(mount.xyxy, person.xyxy) for person, _ in people]
-        upper = people[np.argmax(overlaps)][1]
-        if max(overlaps) > 0.08:
-            shape = tuple(np.concatenate([lower, upper]).max(0)[::-1].astype(int) + 2)
-            both = fill(lower, shape) | fill(upper, shape)
-            joined = cv2.morphologyEx(both, cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8))
-            contours, _ = cv2.findContours(joined, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
-            if len(contours) == 1:
-                points = cv2.approxPolyDP(contours[0], 0.7, True)[:, 0] + 0.5
-                xyxy = np.concatenate([points.min(0), points.max(0)])
-                yield Label(f"ridden {mount.category}", xyxy, points)
 
 
 def _bytes_of(levels: list[np.ndarray]) -> int:

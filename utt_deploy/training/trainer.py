@@ -15,7 +15,6 @@ from utt_deploy.datasets.sequences import find_sequences
 from utt_deploy.errors import InputError
 from utt_deploy.model.checkpoint import build_model, load_model
 from utt_deploy.model.config import PRESETS, SEARCH_SIZES, PaperConfig
-from utt_deploy.model.layers import WideDepthwise
 from utt_deploy.model.nano import NanoTracker
 from utt_deploy.model.network import UnifiedTracker
 from utt_deploy.model.paper import PaperTracker
@@ -198,11 +197,8 @@ def _objective(network: UnifiedTracker, *, is_trained: bool) -> nn.Module:
         network.backbone.train(not is_trained)
         return PaperObjective(network)
     assert isinstance(network, NanoTracker)
-    if is_trained:  # These filters need no tuning, and their gradients take a third of a step.
+    if is_trained:  # Edge filters need no tuning, and their backward pass is a fifth of a step.
         network.backbone.stride4.requires_grad_(False).eval()
-        for layer in network.backbone.modules():
-            if isinstance(layer, WideDepthwise):
-                layer.requires_grad_(False)
     return NanoObjective(network)
 
 
