@@ -49,6 +49,8 @@ class Camera:
         self._motion: tuple[np.ndarray, bool] | None = None
         self._change = 1.0
         self._pan = np.zeros(2)
+        # Whether it jolted when `motion` was last asked for.
+        self.is_shaky = False
 
     def watch(self, frame: np.ndarray) -> None:
         """Call it once a frame."""
@@ -59,7 +61,9 @@ class Camera:
 
     def motion(self) -> tuple[np.ndarray, bool]:
         """The jolt into the latest frame, and whether it starts a new shot."""
-        self._motion = self._motion or self._compare(self._earlier, self._latest)
+        if not self._motion:
+            self._motion = self._compare(self._earlier, self._latest)
+            self.is_shaky = bool(self._motion[0].any())
         return self._motion
 
     def _compare(self, before: Glimpse | None, after: Glimpse | None) -> tuple[np.ndarray, bool]:

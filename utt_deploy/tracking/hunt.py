@@ -19,6 +19,8 @@ SURVEYED_TILES, APART_IOU = 6, 0.05
 FIRST_SHARE = 0.5
 # A candidate with less confidence is not worth a closer look.
 MIN_CONFIDENCE = 0.08
+# Nor is one whose likeness in the tile is this far below what it needs.
+COARSE_LOSS = 0.1
 # A candidate's confidence adds to its evidence.
 CONFIDENCE_WEIGHT, USUAL_CONFIDENCE = 0.15, 0.3
 # What a closer look has to give. A target whose known looks agree well needs more.
@@ -29,7 +31,7 @@ NOVELTY, MAX_DISCOUNT, NEW_FRAMES, MIN_HISTORY, HISTORY = 0.06, 0.2, 8, 10, 300
 NEAR_BONUS, PLACE_SECONDS, REACH = 0.15, 0.4, 1.5
 # What is found away from the old place is on trial for this many more tiles, unless its evidence
 # is this far above what was needed.
-TRIAL_SEARCHES, SURE_SURPLUS = 24, 0.13
+TRIAL_SEARCHES, SURE_SURPLUS = 16, 0.13
 # Another box replaces it by this margin over the running mean of its evidence.
 BETTER_MARGIN, HELD_RATE, SAME_IOU = 0.04, 0.3, 0.5
 
@@ -92,9 +94,8 @@ class Hunt:
         self._recent.append(-1.0)
         found = sight.search(self._tiles.next_turn(), self._template)
         best = select(found, self._bonus(found.xyxy, now) - self._rivals.are_at(found.xyxy, now))
-        if not len(best):
+        if not (suspect := self._closer_look(sight, found, best, self._needed - MAX_DISCOUNT)):
             return None
-        suspect = examine(sight, found.xyxy[best], self._template, self._portraits)
         support = CONFIDENCE_WEIGHT * (found.confidence[best[0]] - USUAL_CONFIDENCE)
         return suspect if self.recognises(suspect, now, support) else None
 
@@ -105,14 +106,21 @@ class Hunt:
         found = sight.search(self._tiles.next_turn(), self._template)
         is_held = boxes.paired_iou(found.xyxy, held.seen.xyxy) > SAME_IOU
         best = select(found, -1.0 * (is_held | self._rivals.are_at(found.xyxy, now)))
-        if not len(best):
-            return None
-        other = examine(sight, found.xyxy[best], self._template, self._portraits)
         needed = max(self._held + BETTER_MARGIN, self._needed - MAX_DISCOUNT / 2)
-        if self._rivals.rule_out(other, now) or other.evidence < needed:
+        other = self._closer_look(sight, found, best, needed)
+        if not other or self._rivals.rule_out(other, now) or other.evidence < needed:
             return None
         self._held = other.evidence
         return other
+
+    def _closer_look(
+        self, sight: Sight, found: Candidates, best: np.ndarray, needed: float
+    ) -> Suspect | None:
+        """At the `best` candidate, if there is one and it could have that much evidence."""
+        for identity in identify(sight.frame, found.xyxy[best], found.projections[best]):
+            if self._portraits.likeness(identity) > needed - COARSE_LOSS:
+                return examine(sight, found.xyxy[best], self._template, self._portraits)
+        return None
 
     def _find_rivals(self, past: Sight, own: np.ndarray, tile: Views) -> None:
         found = past.search(tile, self._template)

@@ -17,22 +17,24 @@ from utt_deploy.tracking.rates import share
 from utt_deploy.tracking.sight import Sight, Sighting
 
 # The template mixes the picked look, which cannot drift, with a running mean of recent looks.
-RECENT_SHARE, LOOK_PRESENCE = 0.15, 0.8
+RECENT_SHARE, LOOK_PRESENCE = 0.25, 0.8
 # Time constants of the recent look, the size and the velocity.
 LOOK_SECONDS, SIZE_SECONDS, VELOCITY_SECONDS = 0.55, 0.04, 0.1
 # The share of its velocity that a box is moved by, for the flow and for a search without flow.
 FLOW_LEAD, SEARCH_LEAD = 0.8, 0.4
 # In target sizes. A search covers a smaller jolt anyway, and a camera that follows the target
 # jolts only the background.
-MIN_JOLT = 0.4
+MIN_JOLT = 0.25
 # Flow that leaves more change than this has failed. Less adds up to wear, as does low presence.
-MAX_CHANGE, MAX_WEAR, MAX_UNSEARCHED_SECONDS = 0.45, 0.7, 0.19
+MAX_CHANGE, MAX_WEAR, MAX_UNSEARCHED_SECONDS = 0.42, 0.75, 0.22
+# Pixels slip over an object that rolls. Each box size that the flow was off by adds this much wear.
+MISS_WEAR, USUAL_MISS = 5.0, 0.07
 # At this wear, the flow's box and the network's count the same if they overlap well.
 EVEN_WEAR, AGREED_IOU = 0.2, 0.5
 # A box that shrinks may only be losing a part of its object, so it does that more slowly.
-SHRINK_SHARE = 0.5
-# Users draw boxes tighter or looser than the network. Half of that difference is kept.
-HABIT_SHARE, MAX_HABIT = 0.5, 0.2
+SHRINK_SHARE = 0.35
+# Users draw boxes tighter or looser than the network. Some of that difference is kept.
+HABIT_SHARE, MAX_HABIT = 0.3, 0.2
 # The presence that a target needs to stay visible. Without a global search it also decides
 # whether one comes back, or appears in another shot.
 KEEP_PRESENCE, RETURN_PRESENCE, NEW_SHOT_PRESENCE = 0.25, 0.75, 0.97
@@ -81,7 +83,9 @@ class UserTargets(PickedTargets):
             seen = sight.locate(before, table["template"][rows], search=True)
             table["xyxy"][rows] = boxes.keep_in_reach(seen.xyxy, sight.size)
             return
-        steps = _per_edge(velocity * elapsed)
+        steps, is_shaky = _per_edge(velocity * elapsed), moment.camera.is_shaky
+        if is_shaky:
+            before += _jolts(before, moment)
         flow = follow_patches(table["patch"][rows], sight.frame, before + FLOW_LEAD * steps)
         has_flowed = (flow.change < MAX_CHANGE) & table["visible"][rows]
         moved = flow.xyxy
@@ -89,8 +93,8 @@ class UserTargets(PickedTargets):
         table["unsearched"][rows] = unsearched = table["unsearched"][rows] + elapsed
         is_due = ~has_flowed | (wear > MAX_WEAR) | (unsearched > MAX_UNSEARCHED_SECONDS)
         if not has_flowed.all():
-            is_jolted = moment.jolt @ moment.jolt > MIN_JOLT**2 * boxes.areas(before)
-            before += _per_edge((is_jolted & ~has_flowed)[:, None] * moment.jolt)
+            if not is_shaky:
+                before[~has_flowed] += _jolts(before[~has_flowed], moment)
             moved = np.where(has_flowed[:, None], moved, before + SEARCH_LEAD * steps)
         due = (is_due | self._is_always).nonzero()[0]
         if len(due):
@@ -120,28 +124,24 @@ class UserTargets(PickedTargets):
         is_cut = not has_flowed.all() and moment.is_cut
         visible, jumped, scores = self._review(sight, rows, seen, moment.now, is_cut=is_cut)
 
-        unsearched, extent = table["unsearched"][rows], boxes.extents(expected)
-        growth = boxes.extents(seen.xyxy) / extent
-        pull = (share(unsearched, SIZE_SECONDS) * seen.presence)[:, None]
-        extent *= growth ** np.maximum(
-            pull * np.where(growth < 1, SHRINK_SHARE, 1), jumped[:, None]
-        )
-        # A lost target keeps its size and look, or it would settle on the background. Its box
-        # still follows a fair match, which may soon prove to be the target.
-        is_followed = visible | (seen.presence >= FOLLOW_PRESENCE) & bool(self._finder)
-        placed = boxes.from_centres(
-            boxes.centres(np.where(is_followed[:, None], seen.xyxy, before)),
-            np.where(visible[:, None], extent, boxes.extents(before)),
-        )
-        is_carried = (
-            has_flowed & visible & ~jumped & (boxes.paired_iou(seen.xyxy, expected) > AGREED_IOU)
-        )
-        kept = is_carried * EVEN_WEAR / (EVEN_WEAR + table["wear"][rows])
+        unsearched = table["unsearched"][rows]
+        miss = (np.abs(boxes.centres(seen.xyxy - expected)) / boxes.extents(expected)).max(1)
+        surprise = MISS_WEAR * (miss - USUAL_MISS).clip(0) * has_flowed
+        agrees = has_flowed & (boxes.paired_iou(seen.xyxy, expected) > AGREED_IOU)
+        kept = agrees * EVEN_WEAR / (EVEN_WEAR + table["wear"][rows] + surprise)
+        placed = _resized(expected, seen, share(unsearched, SIZE_SECONDS))
         placed += kept[:, None] * (expected - placed)
+        placed[jumped] = seen.xyxy[jumped]
+        if not visible.all():
+            # A lost target keeps its size and look, or it would settle on the background. Its box
+            # still follows a fair match, which may soon prove to be the target.
+            is_followed = (seen.presence >= FOLLOW_PRESENCE) & bool(self._finder)
+            step = boxes.centres(seen.xyxy - before) * is_followed[:, None]
+            placed[~visible] = (before + _per_edge(step))[~visible]
         rate = share(unsearched, LOOK_SECONDS) * (visible & (seen.presence > LOOK_PRESENCE))
         drift += rate.astype(np.float32)[:, None, None] * (seen.looks - first - drift)
         table["drift"][rows] = drift
-        table["wear"][rows], table["unsearched"][rows] = 1 - seen.presence, 0
+        table["wear"][rows], table["unsearched"][rows] = 1 - seen.presence + surprise, 0
         table["score"][rows], table["visible"][rows] = scores, visible
         return placed, jumped
 
@@ -157,6 +157,19 @@ class UserTargets(PickedTargets):
         visible = seen.presence >= needed
         table["needed"][rows] = np.where(visible, KEEP_PRESENCE, needed.clip(RETURN_PRESENCE))
         return Review(visible, np.zeros(len(rows), bool), seen.presence)
+
+
+def _resized(expected: np.ndarray, seen: Sighting, rate: np.ndarray) -> np.ndarray:
+    """Boxes where they were seen, with sizes part of the way from the expected ones."""
+    extent = boxes.extents(expected)
+    growth = boxes.extents(seen.xyxy) / extent
+    pull = (rate * seen.presence)[:, None] * np.where(growth < 1, SHRINK_SHARE, 1)
+    return boxes.from_centres(boxes.centres(seen.xyxy), extent * growth**pull)
+
+
+def _jolts(xyxy: np.ndarray, moment: Moment) -> np.ndarray:
+    is_jolted = moment.jolt @ moment.jolt > MIN_JOLT**2 * boxes.areas(xyxy)
+    return _per_edge(is_jolted[:, None] * moment.jolt)
 
 
 def _per_edge(pairs: np.ndarray) -> np.ndarray:
