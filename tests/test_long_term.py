@@ -3,6 +3,7 @@ import pytest
 from scene import overlaps, picture, texture, truth
 
 from utt_deploy import InputError, Model, Tracker
+from utt_deploy.tracking.identity import identify
 
 SIZE = (960, 540)
 HERE, THERE = np.array([[60, 60, 40, 50, 1, 0]]), np.array([[800, 420, 40, 50, -1, 0]])
@@ -49,6 +50,14 @@ def test_a_lost_target_is_found_anywhere_under_its_id(model, away, zoom):
         tracks = tracker.update(shot(number, path))
     assert tracks.visible.tolist() == [True] and tracks.ids.tolist() == [1]
     assert overlaps(tracks.xyxy, truth(14, path)) > 0.7
+
+
+@pytest.mark.parametrize(("channels", "likeness"), [([0, 1, 2], 0.5), ([1, 1, 1], 0)])
+def test_only_a_video_in_colour_is_judged_by_its_histograms(channels, likeness):
+    frame = np.ascontiguousarray(texture(0, *SIZE, 30)[..., channels])
+    # One box twice, with projections that have nothing in common.
+    first, second = identify(frame, truth(0, HERE).repeat(2, 0).astype(float), np.eye(2))
+    assert first @ second == pytest.approx(likeness) and first @ first == pytest.approx(1)
 
 
 def test_a_twin_that_was_there_before_is_not_taken_for_the_target(model):

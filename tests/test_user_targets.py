@@ -153,7 +153,7 @@ def test_flow_carries_a_steady_target_between_searches(tracker, network_runs, se
         frame = cv2.warpAffine(first, np.column_stack([np.diag(scale), shift]), (WIDTH, HEIGHT))
         expected = truth(0, start).reshape(2, 2) * scale + shift
         assert overlaps(tracker.update(frame).xyxy, expected) > 0.8
-    assert 4 <= network_runs() - before <= 8
+    assert 3 <= network_runs() - before <= 6
 
 
 @pytest.mark.parametrize("frames_before", range(1, 8))

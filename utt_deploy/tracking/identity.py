@@ -7,6 +7,8 @@ from utt_deploy.tracking.patches import BOX_SIDE, INSIDE, cut_patch
 
 # Colours outlast a change of pose, which the network's view of an object does not.
 COLOUR_SHARE = 0.5
+# In levels of Cr and Cb: the noise of a monochrome video, and a dull scene in colour.
+HUE_SPREADS = (2.0, 5.0)
 # Light changes brightness far more than hue, and most hues are close to grey.
 BRIGHTNESS_STEP, HUE_EDGES = 52, (-30, -12, -4, 4, 12, 30)
 # One portrait may be of the wrong thing, so an object is judged by the few that it is most like.
@@ -31,10 +33,16 @@ def identify(frame: np.ndarray, xyxy: np.ndarray, projections: np.ndarray) -> np
         pixels = cv2.cvtColor(cut_patch(frame, box)[INSIDE, INSIDE], cv2.COLOR_BGR2YCrCb)
         bins = cv2.transform(cv2.LUT(pixels, _BINS), np.ones((1, 3)))
         row[:] = np.bincount(bins.ravel(), _WEIGHTS, _BIN_COUNT)
+    weight = COLOUR_SHARE * _colourfulness(frame)
     # With square roots, the dot product of two histograms is their Bhattacharyya coefficient.
-    return np.concatenate(
-        [projections * (1 - COLOUR_SHARE) ** 0.5, np.sqrt(COLOUR_SHARE * shares)], 1
-    )
+    return np.concatenate([projections * (1 - weight) ** 0.5, np.sqrt(weight * shares)], 1)
+
+
+def _colourfulness(frame: np.ndarray) -> float:
+    """1, or down to 0 for a picture of one hue, in which most histograms are alike."""
+    samples = cv2.resize(frame, (16, 12), interpolation=cv2.INTER_NEAREST)
+    spread = cv2.meanStdDev(cv2.cvtColor(samples, cv2.COLOR_BGR2YCrCb))[1][1:].sum()
+    return float(np.interp(spread, HUE_SPREADS, (0, 1)))
 
 
 class Portraits:

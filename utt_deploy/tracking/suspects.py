@@ -68,7 +68,7 @@ class Rivals:
     def are_at(self, xyxy: np.ndarray, now: float) -> np.ndarray:
         """Which of these boxes lie on a rival that was seen too lately to need another look."""
         places = self._places[now - self._seen_at < RIVAL_SECONDS / 2]
-        return (boxes.iou(xyxy, places) > 0.3).any(1)
+        return boxes.iou(xyxy, places).max(1, initial=0) > 0.3
 
 
 def distances(xyxy: np.ndarray, other: np.ndarray) -> np.ndarray:
