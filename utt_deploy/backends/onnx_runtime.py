@@ -1,8 +1,5 @@
 """ONNX Runtime, on the CPU or on CUDA."""
 
-import math
-from collections.abc import Callable
-from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +13,6 @@ from utt_deploy.errors import BackendError, first_line
 
 PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
 MAX_DEFAULT_THREADS = 8
-# A graph and an input this small are done before more threads have woken up.
-SMALL_GRAPH_BYTES, SMALL_INPUT_VALUES = 4 << 20, 60_000
 
 
 class OnnxRuntime(Backend):
@@ -32,17 +27,9 @@ class OnnxRuntime(Backend):
             raise BackendError("this ONNX Runtime has no CUDA provider; install the 'gpu' extra")
 
     def load(self, graph: GraphFile) -> Graph:
-        fewest = sum(math.prod(shapes.min) for shapes in graph.inputs.values())
-        is_small = fewest < SMALL_INPUT_VALUES and graph.path.stat().st_size < SMALL_GRAPH_BYTES
-        threaded = partial(self._open, graph, self.threads)
-        if is_small and self.device == "cpu" and self.threads > 1:
-            return Session(self, self._open(graph, 1), graph.outputs, threaded)
-        return Session(self, threaded(), graph.outputs)
-
-    def _open(self, graph: GraphFile, threads: int) -> Any:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 3
-        options.intra_op_num_threads = threads
+        options.intra_op_num_threads = self.threads
         # Every graph has its own threads, which would spin while the next graph wants the cores.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         source: Path | bytes = graph.path
@@ -55,7 +42,7 @@ class OnnxRuntime(Backend):
         unwanted = ["SkipLayerNormFusion"] * (self.device == "cpu")
         unwanted += ["NchwcTransformer"] * (graph.precision == "fp16")
         try:
-            return self._start(source, options, unwanted)
+            return Session(self, self._start(source, options, unwanted), graph.outputs)
         except BackendError:
             raise
         except Exception as error:  # Its errors share no base class.
@@ -93,28 +80,14 @@ class OnnxRuntime(Backend):
 
 
 class Session(Graph):
-    """`open_larger` gives another session, which takes the inputs that are not small."""
-
-    def __init__(
-        self,
-        backend: Backend,
-        session: Any,
-        outputs: list[str],
-        open_larger: Callable[[], Any] | None = None,
-    ) -> None:
+    def __init__(self, backend: Backend, session: Any, outputs: list[str]) -> None:
         super().__init__(backend, outputs)
-        self.session, self._open_larger = session, open_larger
-
-    @cached_property
-    def larger(self) -> Any:
-        return self._open_larger() if self._open_larger else self.session
+        self.session = session
 
 
 class CpuJob(Job):
     def call(self, graph: Session, inputs: Tensors, *, keep: bool = False) -> Tensors:
-        is_small = sum(values.size for values in inputs.values()) < SMALL_INPUT_VALUES
-        session = graph.session if is_small else graph.larger
-        return dict(zip(graph.outputs, session.run(graph.outputs, inputs), strict=True))
+        return dict(zip(graph.outputs, graph.session.run(graph.outputs, inputs), strict=True))
 
     def finish(self, wanted: list[Tensors]) -> list[dict[str, np.ndarray]]:
         return wanted
