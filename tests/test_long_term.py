@@ -123,8 +123,12 @@ def test_many_lost_targets_take_turns(model, searches):
     tracker = Tracker(model, mode="sot")
     for _ in range(6):
         tracker.add_target(picture(0), xyxy=truth(0)[0])
-    tracker.update(np.zeros_like(picture(0)))
-    assert len(searches) == 2
+    counts = []
+    for _ in range(6):
+        tracker.update(np.zeros_like(picture(0)))
+        counts.append(len(searches))
+    # A short loss is left to the local search.
+    assert counts == [0, 0, 0, 0, 2, 4]
     tracker.remove_target(3)
     for number in range(12):
         tracks = tracker.update(picture(number, np.array([[240, 170, 40, 50, 0, 0]])))

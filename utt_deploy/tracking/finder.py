@@ -88,7 +88,8 @@ class Finder:
             if not (held[index] and suspect.evidence >= KEEP_EVIDENCE):
                 hunt = self._hunt(sight, row, case, now, is_cut=is_cut)
                 visible[index] = hunt.recognises(suspect, now)
-                waiting += [(index, hunt)] * (not visible[index])
+                if not visible[index] and hunt.wants_tile(suspect, now):
+                    waiting.append((index, hunt))
             elif case.hunt and case.hunt.is_on_trial:
                 waiting.append((index, case.hunt))
             elif self._is_always and (other := self._challenge(sight, row, case, suspect)):

@@ -15,6 +15,11 @@ from utt_deploy.tracking.tiles import Tiles
 from utt_deploy.tracking.views import Views
 
 SURVEYED_TILES, APART_IOU = 6, 0.05
+# Most losses end this soon, near the old place, so no tile is searched before.
+BLIP_SECONDS = 0.12
+# What the local search follows with this presence may be the target in a new pose. Tiles then have
+# less to offer, and get only one frame in a few.
+FAIR_PRESENCE, FAIR_TURNS = 0.7, 3
 # The picked look cannot have drifted, so it has this share of the template.
 FIRST_SHARE = 0.5
 # A candidate with less confidence is not worth a closer look.
@@ -64,7 +69,7 @@ class Hunt:
         self._recent = deque([-1.0], HISTORY)
         unusual = portraits.steadiness() - USUAL_STEADINESS
         self._needed = FOUND_EVIDENCE + STEADINESS_WEIGHT * unusual
-        self._trials, self._held = 0, 0.0
+        self._trials, self._held, self._fair_frames = 0, 0.0, 0
 
     @property
     def is_on_trial(self) -> bool:
@@ -85,6 +90,11 @@ class Hunt:
         if bonus < NEAR_BONUS / 2:
             self._trials = TRIAL_SEARCHES
         return True
+
+    def wants_tile(self, followed: Suspect, now: float) -> bool:
+        """Whether to `search` on this frame, in which the target is not visible."""
+        self._fair_frames = (self._fair_frames + 1) * (followed.seen.presence[0] >= FAIR_PRESENCE)
+        return now - self.lost_at >= BLIP_SECONDS and self._fair_frames % FAIR_TURNS == 0
 
     def search(self, sight: Sight, now: float) -> Suspect | None:
         """Take one more tile; returns the target if it is there."""
