@@ -1,9 +1,12 @@
+import hashlib
 import os
 import shutil
 import signal
 from pathlib import Path
 
+import onnx
 import pytest
+import safetensors.torch
 import scene
 import torch
 from authors_checkpoint import make_state
@@ -11,6 +14,7 @@ from hypothesis import settings
 
 from utt_deploy import Model
 from utt_deploy.cli.export import main as export
+from utt_deploy.export import tracker
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -24,6 +28,33 @@ def private_cache(tmp_path_factory):
         patch.setenv("UTT_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("HF_HUB_OFFLINE", "1")
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def trace_once():
+    """Tracing takes most of an export's time, and several tests export the same small network."""
+    write_onnx, traced = tracker.write_onnx, {}
+
+    def remembering(part, example, axes, outputs, path):
+        if part.network.config.backbone != "mobilenet":
+            return write_onnx(part, example, axes, outputs, path)
+        weights = hashlib.sha256(safetensors.torch.save(part.state_dict())).digest()
+        if (key := (type(part), weights)) not in traced:
+            write_onnx(part, example, axes, outputs, path)
+            traced[key] = path.read_bytes()
+        path.write_bytes(traced[key])
+        return onnx.load(path)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tracker, "write_onnx", remembering)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def keep_threads():
+    before = torch.get_num_threads()
+    yield
+    torch.set_num_threads(before)
 
 
 @pytest.fixture(autouse=True)

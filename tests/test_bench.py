@@ -15,6 +15,7 @@ def test_each_case_has_its_stages(model, video, capsys):
     assert [case["mode"] for case in result["cases"]] == ["sot", "mot"]
     for case in result["cases"]:
         assert 0 < case["median_ms"] <= case["p99_ms"] and case["mb"] > 0
+        assert sum(case["stages_ms"].values()) == pytest.approx(case["mean_ms"])
         assert min(case["stages_ms"][name] for name in ("backbone", "python")) > 0
 
 

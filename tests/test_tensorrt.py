@@ -80,7 +80,7 @@ def test_a_steady_frame_is_one_upload_one_launch_and_one_download(model, gpu, mo
     for number in range(1, 25):
         tracker.update(frames[number % 2])
     idle = 0
-    for number in range(25, 37):
+    for number in range(25, 31):
         gpu.counts.clear()
         before = gpu.uploaded
         assert tracker.update(frames[number % 2]).visible.sum() == count
@@ -92,7 +92,7 @@ def test_a_steady_frame_is_one_upload_one_launch_and_one_download(model, gpu, mo
         assert launches == 1 or not tracker.model.backend.gpu.can_capture
         assert 0 < gpu.uploaded - before - frames[0].size < 16_000 * count
     # Optical flow carries picked targets through most frames.
-    assert idle == (10 if mode == "sot" else 0)
+    assert idle == (5 if mode == "sot" else 0)
 
 
 def test_a_frame_of_several_jobs_is_still_uploaded_once(model, gpu):

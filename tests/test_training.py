@@ -19,13 +19,6 @@ QUICK = ["--no-imagenet", "--clips", "2", "--device", "cpu"]
 LAYOUTS = ["coco", "crowdhuman", "lasot", "got10k", "trackingnet", "video", "mot"]
 
 
-@pytest.fixture(autouse=True)
-def keep_threads():
-    before = torch.get_num_threads()
-    yield
-    torch.set_num_threads(before)
-
-
 @pytest.fixture
 def batches(monkeypatch):
     seen, learn = [], loop.Run._learn
