@@ -1,7 +1,8 @@
 """HOTA, MOTA, IDF1 and time per frame for people in MOTChallenge sequences, beside two peers.
 
 python benchmarks/mot.py SEQUENCES DETECTOR [--every 1 10] [--peers bytetrack botsort]
-                         [--model BUNDLE] [--skip N] [--shake PERCENT] [--plot FILE.png]
+                         [--peers-every 1 10] [--model BUNDLE]
+                         [--skip N] [--shake PERCENT] [--plot FILE.png]
 """
 
 import argparse
@@ -14,11 +15,11 @@ import numpy as np
 from plots import plot_tradeoff
 from sot import plain_tracks
 
-from utt_deploy import Frame, Model, Tracker, Tracks
+from utt_deploy import Detections, Frame, Model, Tracker, Tracks
 from utt_deploy.datasets.sequences import find_sequences
 from utt_deploy.detectors.schedule import DetectionSchedule
 from utt_deploy.evaluation.mot import run_mot, score_mot
-from utt_deploy.evaluation.replay import Hardship, Step, as_step
+from utt_deploy.evaluation.replay import Hardship, Step, as_step, replay
 from utt_deploy.evaluation.report import OVERALL
 from utt_deploy.tracking.sight import Sight
 
@@ -31,20 +32,32 @@ def start_ours(model: Model, detector: str, every: int) -> Step:
     return as_step(tracker)
 
 
-def start_peer(name: str, model: Model, detector: str, every: int, fps: float) -> Step:
-    """One of Roboflow's trackers on the same detector. In between, boxes keep their velocity."""
+def detect_all(
+    model: Model, detector: str, name: str, frames: list[Frame], hardship: Hardship
+) -> tuple[list[Detections], np.ndarray]:
+    """Each frame's people, and the seconds that they took. All peers' settings share them."""
+    schedule, found = DetectionSchedule(model, detector, 1, ["person"]), []
+    schedule.load()
+
+    def step(frame: Frame) -> Tracks:
+        found.append(schedule.detections(Sight(model, frame.image), None))
+        return plain_tracks(np.zeros(0, int), np.zeros((0, 4)))
+
+    return found, np.array([one.seconds for one in replay(name, frames, step, hardship)])
+
+
+def start_peer(name: str, detections: list[Detections], every: int, fps: float) -> Step:
+    """One of Roboflow's trackers. Between detections, boxes keep their velocity."""
     import supervision
     import trackers
 
-    schedule = DetectionSchedule(model, detector, every, ["person"])
-    schedule.load()
     tracker = getattr(trackers, PEERS[name])(frame_rate=fps / every)
     ids, xyxy, velocity = np.zeros(0, int), np.zeros((0, 4)), np.zeros((0, 4))
 
     def step(frame: Frame) -> Tracks:
         nonlocal ids, xyxy, velocity
-        found = schedule.detections(Sight(model, frame.image), None)
-        if found is not None:
+        if frame.number % every == 0:
+            found = detections[frame.number]
             given = supervision.Detections(found.xyxy, confidence=found.scores)
             result = tracker.update(given, frame.image if name == "botsort" else None)
             result = result[result.tracker_id >= 0]
@@ -65,6 +78,7 @@ def main() -> None:
     parser.add_argument("detector")
     parser.add_argument("--every", type=int, nargs="+", default=[10])
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=[])
+    parser.add_argument("--peers-every", type=int, nargs="+", default=[1, 3, 5, 10])
     parser.add_argument("--model", default="utt-nano")
     parser.add_argument("--skip", type=int, default=1)
     parser.add_argument("--shake", type=float, default=0)
@@ -75,12 +89,23 @@ def main() -> None:
     # Decoded first, so that the decoder's threads do not run against a tracker's.
     videos = [(one.name, one.open().fps / hardship.skip, list(one.open())) for one in sequences]
     curves: dict[str, dict] = defaultdict(dict)
-    for every, tracker in itertools.product(arguments.every, [OURS, *arguments.peers]):
-        setup, seconds = (model, arguments.detector, every), []
+    detected = {
+        name: detect_all(model, arguments.detector, name, frames, hardship)
+        for name, _, frames in (videos if arguments.peers else ())
+    }
+    ours = itertools.product([OURS], arguments.every)
+    for tracker, every in [*ours, *itertools.product(arguments.peers, arguments.peers_every)]:
+        seconds = []
         with tempfile.TemporaryDirectory() as results:
             for name, fps, frames in videos:
-                step = start_ours(*setup) if tracker == OURS else start_peer(tracker, *setup, fps)
-                seconds.extend(run_mot(name, frames, step, Path(results), hardship))
+                if tracker == OURS:
+                    step, charged = start_ours(model, arguments.detector, every), np.zeros(1)
+                else:
+                    found, charged = detected[name]
+                    step = start_peer(tracker, found, every, fps)
+                own = np.array(run_mot(name, frames, step, Path(results), hardship))
+                own[::every] += charged[::every]
+                seconds.extend(own)
             scores = score_mot(sequences, Path(results), hardship.skip).scores[OVERALL]
         figures = (f"{metric} {scores[metric]:.1f}" for metric in ("HOTA", "MOTA", "IDF1"))
         print(

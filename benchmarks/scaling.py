@@ -1,6 +1,6 @@
-"""Median time of `Tracker.update` by the number of targets, beside OpenCV's trackers.
+"""Mean time of `Tracker.update` by the number of targets, beside OpenCV's trackers.
 
-python benchmarks/scaling.py VIDEO [--peers FOLDER] [--height PIXELS]
+python benchmarks/scaling.py VIDEO [--peers FOLDER] [--height PIXELS] [--targets N...]
 """
 
 import argparse
@@ -14,7 +14,6 @@ from sot import opencv_trackers
 from utt_deploy import Frame, Model
 from utt_deploy.evaluation.timing import random_boxes, sample_frames, start_tracker, time_frames
 
-COUNTS = (1, 10, 20, 50, 200)
 FRAMES = 10
 
 
@@ -30,15 +29,16 @@ def main() -> None:
     parser.add_argument("video", type=Path)
     parser.add_argument("--peers", type=Path, help="folder with OpenCV's tracker models")
     parser.add_argument("--height", type=int, default=1080)
+    parser.add_argument("--targets", type=int, nargs="+", default=[1, 10, 20, 50, 200])
     arguments = parser.parse_args()
     model, frames = Model(), sample_frames(arguments.video, arguments.height, FRAMES)
     starts = {mode: partial(start_tracker, model, mode) for mode in ("sot", "mot")}
     for name, start in opencv_trackers(arguments.peers).items() if arguments.peers else ():
         starts[name] = partial(start_instances, start)
     print(" " * 13, *(f"{name:>12}" for name in starts))
-    for count in COUNTS:
+    for count in arguments.targets:
         steps = (start(frames[0], random_boxes(frames[0], count)) for start in starts.values())
-        times = (np.median(time_frames(step, frames)) for step in steps)
+        times = (np.mean(time_frames(step, frames)) for step in steps)
         print(f"{count:5} targets", *(f"{ms:9.2f} ms" for ms in times), flush=True)
 
 

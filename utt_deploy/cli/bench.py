@@ -107,7 +107,7 @@ def _measure(
     start_tracker(model, "sot", first, random_boxes(first, 1))
     seconds, cases = time.time() - started, []
     print(f"{model.precision}, first frame after {seconds:.2f} s")
-    print("mode height targets  median     p99     MB  mean ms by stage")
+    print("mode height targets    mean  median     p99     MB  mean ms by stage")
     for height in arguments.heights:
         frames = sample_frames(arguments.video, height, FRAMES)
         for mode, count in itertools.product(arguments.modes, arguments.targets):
@@ -117,7 +117,8 @@ def _measure(
                 {"mode": mode, "height": height, "targets": count, "mb": held >> 20} | case
             )
             stages = sorted(case["stages_ms"].items(), key=lambda stage: -stage[1])
-            shown = (f"{n} {ms:.2f}" for n, ms in stages if ms > SHOWN_SHARE * case["median_ms"])
-            figures = f"{case['median_ms']:7.2f} {case['p99_ms']:7.2f} {held >> 20:6}"
+            shown = (f"{n} {ms:.2f}" for n, ms in stages if ms > SHOWN_SHARE * case["mean_ms"])
+            times = (f"{case[f'{name}_ms']:7.2f}" for name in ("mean", "median", "p99"))
+            figures = f"{' '.join(times)} {held >> 20:6}"
             print(f"{mode:4} {height:6} {count:7} {figures}  {', '.join(shown)}", flush=True)
     return {"precision": model.precision, "start_seconds": seconds, "cases": cases}

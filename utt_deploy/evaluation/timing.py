@@ -98,6 +98,7 @@ def time_case(model: TimedModel, mode: str, frames: list[np.ndarray], count: int
     stages = {name: 1000 * seconds / len(times) for name, seconds in model.seconds.items()}
     return {
         "frames": len(times),
+        "mean_ms": float(times.mean()),
         "median_ms": float(np.median(times)),
         "p99_ms": float(np.percentile(times, 99)),
         "stages_ms": stages | {"python": float(times.mean()) - sum(stages.values())},
