@@ -98,12 +98,11 @@ class Finder:
                 self._remember(sight, case, suspect, now)
         for index, hunt in sorted(waiting, key=lambda one: cases[one[0]].turn)[:MAX_HUNTS_A_FRAME]:
             cases[index].turn = self._turns = self._turns + 1
-            is_held = visible[index]
-            if (
-                other := hunt.retry(sight, suspects[index], now)
-                if is_held
-                else hunt.search(sight, now)
-            ):
+            if visible[index]:
+                other = hunt.retry(sight, suspects[index], now)
+            else:
+                other = hunt.search(sight, now)
+            if other:
                 found[index] = other
         for index, other in found.items():
             suspects[index], visible[index], jumped[index] = other, True, True

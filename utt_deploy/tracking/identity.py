@@ -16,9 +16,9 @@ RECENT_PORTRAITS, JUDGING_PORTRAITS = 6, 3
 
 _LEVELS, _HUES = np.arange(256), len(HUE_EDGES) + 1
 _HUE_BINS = np.digitize(_LEVELS - 128, HUE_EDGES)
-_BINS = np.dstack([_LEVELS // BRIGHTNESS_STEP * _HUES**2, _HUE_BINS * _HUES, _HUE_BINS]).astype(
-    np.uint8
-)
+# What each level of Y, Cr and Cb adds to the number of a pixel's bin.
+_PARTS = _LEVELS // BRIGHTNESS_STEP * _HUES**2, _HUE_BINS * _HUES, _HUE_BINS
+_BINS = np.dstack(_PARTS).astype(np.uint8)
 _BIN_COUNT = int(_BINS.sum(2).max()) + 1
 # The corners of a box are mostly background.
 _SQUARES = np.linspace(-1, 1, BOX_SIDE) ** 2
