@@ -22,7 +22,7 @@ RECENT_SHARE, LOOK_PRESENCE = 0.25, 0.8
 LOOK_SECONDS, SIZE_SECONDS, VELOCITY_SECONDS = 0.55, 0.04, 0.1
 # The share of its velocity that a box is moved by, for the flow and for a search without flow.
 FLOW_LEAD, SEARCH_LEAD = 0.8, 0.4
-# In target sizes. A search covers a smaller jolt anyway, and a camera that follows the target
+# In target sizes. The flow covers a smaller jolt anyway, and a camera that follows the target
 # jolts only the background.
 MIN_JOLT = 0.25
 # Flow that leaves more change than this has failed. Less adds up to wear, as does low presence.
@@ -83,19 +83,18 @@ class UserTargets(PickedTargets):
             seen = sight.locate(before, table["template"][rows], search=True)
             table["xyxy"][rows] = boxes.keep_in_reach(seen.xyxy, sight.size)
             return
-        steps, is_shaky = _per_edge(velocity * elapsed), moment.camera.is_shaky
-        if is_shaky:
-            before += _jolts(before, moment)
+        steps = _per_edge(velocity * elapsed)
         flow = follow_patches(table["patch"][rows], sight.frame, before + FLOW_LEAD * steps)
         has_flowed = (flow.change < MAX_CHANGE) & table["visible"][rows]
-        moved = flow.xyxy
+        if moment.camera.is_shaky or not has_flowed.all():
+            # After a jolt beyond its reach, the flow can be sure of a wrong place.
+            is_jolted = moment.jolt @ moment.jolt > MIN_JOLT**2 * boxes.areas(before)
+            before += _per_edge(is_jolted[:, None] * moment.jolt)
+            has_flowed &= ~is_jolted
+        moved = np.where(has_flowed[:, None], flow.xyxy, before + SEARCH_LEAD * steps)
         table["wear"][rows] = wear = table["wear"][rows] + flow.change
         table["unsearched"][rows] = unsearched = table["unsearched"][rows] + elapsed
         is_due = ~has_flowed | (wear > MAX_WEAR) | (unsearched > MAX_UNSEARCHED_SECONDS)
-        if not has_flowed.all():
-            if not is_shaky:
-                before[~has_flowed] += _jolts(before[~has_flowed], moment)
-            moved = np.where(has_flowed[:, None], moved, before + SEARCH_LEAD * steps)
         due = (is_due | self._is_always).nonzero()[0]
         if len(due):
             moved[due], jumped = self._search(
@@ -165,11 +164,6 @@ def _resized(expected: np.ndarray, seen: Sighting, rate: np.ndarray) -> np.ndarr
     growth = boxes.extents(seen.xyxy) / extent
     pull = (rate * seen.presence)[:, None] * np.where(growth < 1, SHRINK_SHARE, 1)
     return boxes.from_centres(boxes.centres(seen.xyxy), extent * growth**pull)
-
-
-def _jolts(xyxy: np.ndarray, moment: Moment) -> np.ndarray:
-    is_jolted = moment.jolt @ moment.jolt > MIN_JOLT**2 * boxes.areas(xyxy)
-    return _per_edge(is_jolted[:, None] * moment.jolt)
 
 
 def _per_edge(pairs: np.ndarray) -> np.ndarray:
