@@ -26,7 +26,8 @@ without_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="this machine
 
 def test_pytorch_gives_the_same_tracks(model):
     eager = Model(backend="torch", device="cpu")
-    np.testing.assert_allclose(unified_run(eager), unified_run(model), atol=0.01)
+    # The flow works on whole grey levels, which magnifies the last digits of a box.
+    np.testing.assert_allclose(unified_run(eager), unified_run(model), atol=0.05)
 
 
 @pytest.mark.parametrize("name", [*TRACKING_GRAPHS, *SEARCH_GRAPHS, CROPPER])

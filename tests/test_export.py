@@ -24,7 +24,9 @@ from utt_deploy.storage import SHIPPED_WEIGHTS
 def one_step(model):
     tracker = Tracker(model, mode="sot")
     tracker.add_target(picture(0), xyxy=truth(0)[0])
-    return tracker.update(picture(3)).xyxy[0].tolist()
+    tracker.update(picture(0), time_seconds=0)
+    # After so long the network is due, however well the flow has done.
+    return tracker.update(picture(3), time_seconds=1).xyxy[0].tolist()
 
 
 def contents(folder):
