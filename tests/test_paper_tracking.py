@@ -82,7 +82,7 @@ def test_the_authors_association_through_loss_recovery_and_expiry(paper_model, m
 
     def locate(sight, expected, templates, search):
         centre, extent = np.hsplit(moved[number, : len(expected)] * np.tile(sight.size, 2), 2)
-        return Sighting(boxes.from_centres(centre, extent), None, None)
+        return Sighting(boxes.from_centres(centre, extent), None, None, None)
 
     monkeypatch.setattr(Sight, "detect", lambda _: (logits[number], placed[number]))
     monkeypatch.setattr(Sight, "embed", lambda *_, **__: None)
