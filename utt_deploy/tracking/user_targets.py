@@ -62,7 +62,7 @@ class UserTargets(PickedTargets):
         if self.model.has_presence:
             table["patch"][-1:] = grey_patches(sight.frame, xyxy)
             own = sight.locate(xyxy, table["template"][-1:], search=True).xyxy
-            habit = (xyxy - own) / _per_edge(boxes.extents(own))
+            habit = (xyxy - own) / np.tile(boxes.extents(own), 2)
             table["habit"][-1:] = HABIT_SHARE * habit.clip(-MAX_HABIT, MAX_HABIT)
         if self._finder:
             self._finder.put(target_id, sight, xyxy, table["template"][-1:])
@@ -83,13 +83,13 @@ class UserTargets(PickedTargets):
             seen = sight.locate(before, table["template"][rows], search=True)
             table["xyxy"][rows] = boxes.keep_in_reach(seen.xyxy, sight.size)
             return
-        steps = _per_edge(velocity * elapsed)
+        steps = np.tile(velocity * elapsed, 2)
         flow = follow_patches(table["patch"][rows], sight.frame, before + FLOW_LEAD * steps)
         has_flowed = (flow.change < MAX_CHANGE) & table["visible"][rows]
         if moment.camera.is_shaky or not has_flowed.all():
             # After a jolt beyond its reach, the flow can be sure of a wrong place.
             is_jolted = moment.jolt @ moment.jolt > MIN_JOLT**2 * boxes.areas(before)
-            before += _per_edge(is_jolted[:, None] * moment.jolt)
+            before += np.tile(is_jolted[:, None] * moment.jolt, 2)
             has_flowed &= ~is_jolted
         moved = np.where(has_flowed[:, None], flow.xyxy, before + SEARCH_LEAD * steps)
         table["wear"][rows] = wear = table["wear"][rows] + flow.change
@@ -119,7 +119,7 @@ class UserTargets(PickedTargets):
         table, expected = self.table, boxes.keep_in_reach(expected, sight.size)
         first, drift = table["template"][rows], table["drift"][rows]
         seen = sight.locate(expected, first + RECENT_SHARE * drift, search=True, with_looks=True)
-        seen.xyxy[:] += table["habit"][rows] * _per_edge(boxes.extents(seen.xyxy))
+        seen.xyxy[:] += table["habit"][rows] * np.tile(boxes.extents(seen.xyxy), 2)
         is_cut = not has_flowed.all() and moment.is_cut
         visible, jumped, scores = self._review(sight, rows, seen, moment.now, is_cut=is_cut)
 
@@ -136,7 +136,7 @@ class UserTargets(PickedTargets):
             # still follows a fair match, which may soon prove to be the target.
             is_followed = (seen.presence >= FOLLOW_PRESENCE) & bool(self._finder)
             step = boxes.centres(seen.xyxy - before) * is_followed[:, None]
-            placed[~visible] = (before + _per_edge(step))[~visible]
+            placed[~visible] = (before + np.tile(step, 2))[~visible]
         rate = share(unsearched, LOOK_SECONDS) * (visible & (seen.presence > LOOK_PRESENCE))
         drift += rate.astype(np.float32)[:, None, None] * (seen.looks - first - drift)
         table["drift"][rows] = drift
@@ -164,8 +164,3 @@ def _resized(expected: np.ndarray, seen: Sighting, rate: np.ndarray) -> np.ndarr
     growth = boxes.extents(seen.xyxy) / extent
     pull = (rate * seen.presence)[:, None] * np.where(growth < 1, SHRINK_SHARE, 1)
     return boxes.from_centres(boxes.centres(seen.xyxy), extent * growth**pull)
-
-
-def _per_edge(pairs: np.ndarray) -> np.ndarray:
-    """(N, 2) values for x and y, as (N, 4) for a box's edges."""
-    return np.concatenate([pairs, pairs], 1)
