@@ -88,6 +88,7 @@ STAND_INS = {
     "my-videos": layouts.video,
     "LaSOT": layouts.lasot,
     "SEQUENCES": write_sequences,
+    "MOT_SEQUENCES": layouts.mot,
     "MOT17": layouts.mot,
     "MOT17/train": lambda _: layouts.mot("MOT17"),
 }
