@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from utt_deploy import BackendError, InputError, Model
 from utt_deploy.backends import onnx_runtime
 from utt_deploy.backends.tensorrt_build import build_engine
-from utt_deploy.bundle import CROPPER, SEARCH_GRAPHS, TRACKING_GRAPHS, ShapeRange
+from utt_deploy.bundle import CROPPER, REFINER, SEARCH_GRAPHS, TRACKING_GRAPHS, ShapeRange
 from utt_deploy.cli import doctor
 from utt_deploy.export.shapes import BYTE_INPUTS, GraphShapes
 from utt_deploy.model.checkpoint import build_model
@@ -30,7 +30,7 @@ def test_pytorch_gives_the_same_tracks(model):
     np.testing.assert_allclose(unified_run(eager), unified_run(model), atol=0.05)
 
 
-@pytest.mark.parametrize("name", [*TRACKING_GRAPHS, *SEARCH_GRAPHS, CROPPER])
+@pytest.mark.parametrize("name", [*TRACKING_GRAPHS, *SEARCH_GRAPHS, REFINER, CROPPER])
 def test_tensorrt_builds_each_graph_with_its_dynamic_profile(model, trt, name):
     graph = model.bundle.graphs[name]
     assert any(shapes.min != shapes.max for shapes in graph.inputs.values())

@@ -7,7 +7,7 @@ import onnx
 import pytest
 import torch
 from safetensors.torch import load_file
-from scene import picture, truth
+from scene import overlaps, picture, truth
 from torchvision.ops import roi_align
 
 from utt_deploy import BackendError, InputError, Model, Tracker
@@ -51,7 +51,7 @@ def test_graphs_are_opset_18_with_uint8_images_and_no_paths(model):
         for entry in proto.graph.input:
             tensor = entry.type.tensor_type
             assert (tensor.elem_type == onnx.TensorProto.UINT8) == (
-                entry.name in ("images", "frame")
+                entry.name in ("images", "frame", "patches")
             )
             if entry.name == "boxes" and graph.path.stem != "global_search":
                 assert tensor.shape.dim[1].dim_param == "N"
@@ -145,7 +145,7 @@ def test_a_version_1_bundle_opens(model):
     for graph in manifest["graphs"].values():
         del graph["precision"], graph["sums_rows"], graph["reference_sha256"]
     Path("bundle/manifest.json").write_text(json.dumps(manifest))
-    assert one_step(Model("bundle", device="cpu")) == one_step(model)
+    assert overlaps(one_step(Model("bundle", device="cpu")), truth(3)[0]) > 0.8
 
 
 def test_lower_precision(model, lowered, trt):

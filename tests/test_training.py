@@ -39,6 +39,11 @@ def test_each_layout_gives_boxes_that_lie_on_their_objects(layout, batches):
     # The objects are garish, and their background is dull.
     inside, overall = [], []
     for batch in batches:
+        if "padding" not in batch and "masks" in batch:  # The refiner's boxes are in box sizes.
+            batch = batch | {
+                "truth": batch["truth"][:, :, None] * 48 + 24,
+                "visible": batch["visible"][..., None],
+            }
         if batch["truth"].ndim == 4:  # The search takes its views by clip.
             batch = {name: part.flatten(0, 1) for name, part in batch.items()}
         for image, truth, visible in zip(
@@ -76,6 +81,18 @@ def test_a_search_is_trained_on_longer_and_longer_clips_and_changes_nothing_else
     changed = {key for key, new in after.items() if key not in before or not new.equal(before[key])}
     assert {key.split(".")[0] for key in changed} == {"search"}
     assert after["search.heads.0.2.weight"].any()
+
+
+def test_a_refiner_is_trained_on_photographs_and_changes_nothing_else(capsys):
+    layouts.coco("data")
+    layouts.mot("crowds")
+    options = ["--init", "utt-nano", "--steps", "0", "--refiner-steps", "2", "--clips", "2"]
+    assert main(["data", "run", *options]) == 0
+    before, after = load_model("utt-nano").state_dict(), weights("run")
+    assert after.keys() == before.keys()
+    assert {key.split(".")[0] for key in after if not after[key].equal(before[key])} == {"refiner"}
+    assert main(["crowds", "other", *options]) == 2
+    assert "only from photographs" in capsys.readouterr().err
 
 
 def test_fine_tuning_in_mixed_precision_stays_near_its_start():

@@ -4,6 +4,8 @@ import pytest
 from scene import FRAMES, HEIGHT, WIDTH, overlaps, picture, texture, truth
 
 from utt_deploy import InputError, Model, Tracker
+from utt_deploy.tracking.box import Box
+from utt_deploy.tracking.sight import Sight
 
 
 @pytest.fixture
@@ -136,11 +138,11 @@ def test_unknown_id(tracker):
 def network_runs(monkeypatch):
     runs, call = [], Model.call
     monkeypatch.setattr(Model, "call", lambda *a, **k: runs.append(a[2]) or call(*a, **k))
-    return lambda: runs.count("backbone")
+    return lambda: runs.count("refiner")
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_flow_carries_a_steady_target_between_searches(tracker, network_runs, seed):
+def test_flow_carries_a_steady_target_between_fits(tracker, network_runs, seed):
     rng = np.random.default_rng(seed)
     (x, y), (wider, higher) = rng.uniform(-2, 2, 2), rng.uniform(-0.01, 0.01, 2)
     start = np.array([[140, 100, 50, 40, 0, 0]])
@@ -153,7 +155,16 @@ def test_flow_carries_a_steady_target_between_searches(tracker, network_runs, se
         frame = cv2.warpAffine(first, np.column_stack([np.diag(scale), shift]), (WIDTH, HEIGHT))
         expected = truth(0, start).reshape(2, 2) * scale + shift
         assert overlaps(tracker.update(frame).xyxy, expected) > 0.8
-    assert 3 <= network_runs() - before <= 6
+    assert 2 <= network_runs() - before <= 8
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_refiner_brings_a_loose_box_back_to_its_object(model, seed):
+    model.load(["refiner"])
+    look = Sight(model, picture(0)).refine([Box.of(truth(0)[0])], None)[0].look
+    loose = truth(5)[0] + np.random.default_rng(seed).choice([-7, 7], 4)
+    (fit,) = Sight(model, picture(5)).refine([Box.of(loose)], [look])
+    assert overlaps(fit.box.xyxy, truth(5)[0]) > max(overlaps(loose, truth(5)[0]), 0.8)
 
 
 @pytest.mark.parametrize("frames_before", range(1, 8))

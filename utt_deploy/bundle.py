@@ -20,11 +20,15 @@ CROPPER = "cropper"
 DETECTION_GRAPHS = ("deep_backbone", "detector", "detection_encoder")
 # Only in a model that can look for a lost target in the whole frame.
 SEARCH_GRAPHS = ("global_search", "identifier")
+# Only in a model that can fit a box to its object without a search.
+REFINER = "refiner"
 # Training puts the cosine of two looks of one object above this, and of two objects below.
 SAME_IDENTITY = 0.5
 # In an int8 graph, the zero points of values that may be negative, and of those after a ReLU.
 SIGNED_ZERO_POINT, RELU_ZERO_POINT = "zero_point", "relu_zero_point"
 PADDING_GREY = 114
+# The refiner sees a box as a square of half this side, in the middle of a patch.
+CLOSE_UP_SIDE = 96
 
 Precision = Literal["fp32", "fp16", "int8"]
 
@@ -137,7 +141,7 @@ def read_bundle(folder: Path) -> Bundle:
         views, labels = ViewRules(**manifest["views"]), manifest.get("labels", [])
         names = TRACKING_GRAPHS + DETECTION_GRAPHS * bool(labels)
         names += SEARCH_GRAPHS * (SEARCH_GRAPHS[0] in manifest["graphs"])
-        names += (CROPPER,) * (CROPPER in manifest["graphs"])
+        names += tuple(name for name in (REFINER, CROPPER) if name in manifest["graphs"])
         graphs = {name: GraphFile.from_json(folder, manifest["graphs"][name]) for name in names}
         bundle = Bundle(folder, manifest["name"], manifest["precision"], views, graphs, labels)
     except InputError:

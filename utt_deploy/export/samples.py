@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 import torch
 
-from utt_deploy.bundle import DETECTION_GRAPHS, ViewRules
+from utt_deploy.bundle import CLOSE_UP_SIDE, DETECTION_GRAPHS, REFINER, ViewRules
 from utt_deploy.io.sources import open_source
 from utt_deploy.model.graphs import NetworkPart
 
@@ -42,6 +42,12 @@ def run_parts(
         if name == "global_search":
             width = part.network.search.sizes.width
             views, values["context"] = slice(1), np.ones((1, 1, width), np.float32)
+        elif name == REFINER:
+            patches = np.stack([cv2.resize(image, (CLOSE_UP_SIDE,) * 2) for image in images])
+            refiner, pixels = part.network.refiner, part.network.normalise(torch.tensor(patches))
+            # The look is of the mirror image, which is neither the same nor unrelated.
+            looks = refiner.look(refiner.see(pixels.flip(-1))[1]).contiguous().numpy()
+            values |= {"patches": patches, "looks": looks}
         inputs = {key: values[key][views] for key in part.inputs}
         if count := FEW_TARGETS.get(name):
             by_target = inputs.keys() & {"targets", "boxes"}

@@ -3,10 +3,11 @@
 import math
 from dataclasses import replace
 
-from utt_deploy.bundle import CROPPER, DETECTION_GRAPHS, ShapeRange
+from utt_deploy.bundle import CLOSE_UP_SIDE, CROPPER, DETECTION_GRAPHS, REFINER, ShapeRange
 from utt_deploy.model.graphs import NetworkPart
+from utt_deploy.model.refiner import LOOK_CELLS
 
-BYTE_INPUTS = ("images", "padding", "frame")
+BYTE_INPUTS = ("images", "padding", "frame", "patches")
 # A typical frame and crowd, for TensorRT to tune the graphs that only see whole frames.
 USUAL_ASPECT, USUAL_DETECTIONS = 16 / 9, 16
 
@@ -31,6 +32,8 @@ class GraphShapes:
                 "rows": {0: "V", 1: "H"},
                 "columns": {0: "V", 1: "W"},
             }
+        if self.name == REFINER:
+            return {key: {0: "V"} for key in self.part.inputs}
         axes = {}
         for key in self.part.inputs:
             level = key.removeprefix("stride") if key.startswith("stride") else ""
@@ -70,6 +73,8 @@ class GraphShapes:
             "rows": [views, height],
             "columns": [views, width],
             "images": maps(1, 3),
+            "patches": [views, CLOSE_UP_SIDE, CLOSE_UP_SIDE, 3],
+            "looks": [views, LOOK_CELLS**2, config.width],
             "padding": [views, height, width],
             "features": maps(config.stride, config.width),
             "targets": [views, targets, config.tokens, config.width],

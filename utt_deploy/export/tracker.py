@@ -12,6 +12,7 @@ from utt_deploy.bundle import (
     CROPPER,
     DETECTION_GRAPHS,
     MANIFEST,
+    REFINER,
     SEARCH_GRAPHS,
     TRACKING_GRAPHS,
     WEIGHTS,
@@ -86,7 +87,7 @@ def _check_replaceable(out: Path) -> None:
     if not out.is_dir():
         raise InputError(f"{out} is a file; a bundle is a folder")
     names = {child.name for child in out.iterdir()}
-    graphs = (*TRACKING_GRAPHS, *DETECTION_GRAPHS, *SEARCH_GRAPHS, CROPPER)
+    graphs = (*TRACKING_GRAPHS, *DETECTION_GRAPHS, *SEARCH_GRAPHS, REFINER, CROPPER)
     ours = (name + ending for name in graphs for ending in (".onnx", ".npz"))
     foreign = names - {MANIFEST, WEIGHTS, *ours}
     if foreign or (names and not is_bundle(out)):

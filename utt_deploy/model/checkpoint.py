@@ -54,7 +54,8 @@ def load_model(source: str | Path) -> UnifiedTracker:
         if is_authors := authors.is_authors(tensors):
             tensors = authors.without_spares(tensors)
         search = SearchConfig() if "search.default_queries" in tensors else None
-        guess = authors.infer_config(tensors) if is_authors else ModelConfig(search=search)
+        nano = ModelConfig(search=search, refiner="refiner.places" in tensors)
+        guess = authors.infer_config(tensors) if is_authors else nano
         # Without memory of its own, the model takes the file's tensors as they are.
         with torch.device("meta"):
             model = build_model(config_from(header["config"]) if header else guess)

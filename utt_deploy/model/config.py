@@ -1,6 +1,6 @@
 """The sizes that tell one Unified Transformer Tracker from another."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from utt_deploy.bundle import ViewRules
@@ -50,6 +50,8 @@ class ModelConfig:
     crop_size: int = 128
     crop_context: float = 3.7
     search: SearchConfig | None = None
+    # A training run is known by its config's repr, and its refiner is a run of its own.
+    refiner: bool = field(default=False, repr=False)
 
     @property
     def tokens(self) -> int:

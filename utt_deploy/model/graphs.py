@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch import Tensor, nn
 
-from utt_deploy.bundle import CROPPER
+from utt_deploy.bundle import CROPPER, REFINER
 from utt_deploy.model.cropper import crop
 from utt_deploy.model.nano import NanoTracker
 from utt_deploy.model.network import UnifiedTracker
@@ -89,6 +89,16 @@ class NanoIdentifier(NetworkPart[NanoTracker]):
 
     def forward(self, targets: Tensor) -> tuple[Tensor]:
         return (self.network.search.identity(targets),)
+
+
+class NanoRefiner(NetworkPart[NanoTracker]):
+    outputs = ("edges", "edge_errors", "fit_presence", "patch_looks")
+
+    def forward(self, patches: Tensor, looks: Tensor) -> tuple[Tensor, ...]:
+        refiner = self.network.refiner
+        fine, cells = refiner.see(self.network.normalise(patches))
+        fit = refiner(fine, cells, looks)
+        return fit.edges, fit.log_errors.exp(), fit.presence.sigmoid(), refiner.look(cells)
 
 
 class PaperBackbone(NetworkPart[PaperTracker]):
@@ -176,4 +186,5 @@ PARTS: dict[str, dict[str, Any]] = {
 
 def split_network(network: UnifiedTracker) -> dict[str, NetworkPart]:
     parts = PARTS[network.config.backbone] | (SEARCH_PARTS if network.config.search else {})
+    parts |= {REFINER: NanoRefiner} if network.config.refiner else {}
     return {name: part(network).eval() for name, part in (parts | {CROPPER: Cropper}).items()}

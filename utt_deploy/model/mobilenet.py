@@ -45,7 +45,10 @@ class MobileNet(nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         """Normalised (V, 3, H, W) pixels, sides multiples of 16, give (V, C, H / 8, W / 8)."""
-        fine = self.stride8(self.stride4(pixels))
+        return self.from_stride4(self.stride4(pixels))
+
+    def from_stride4(self, maps: Tensor) -> Tensor:
+        fine = self.stride8(maps)
         coarse = self.from_coarse(self.stride16(fine))
         coarse = F.interpolate(coarse, scale_factor=2.0, mode="bilinear")
         return self.fuse(self.from_fine(fine) + coarse)

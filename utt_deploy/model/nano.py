@@ -11,6 +11,7 @@ from utt_deploy.model.layers import conv_norm
 from utt_deploy.model.mobilenet import MobileNet
 from utt_deploy.model.network import UnifiedTracker
 from utt_deploy.model.positions import cell_centres
+from utt_deploy.model.refiner import Refiner
 from utt_deploy.model.search import GlobalSearch, Seeds, with_active
 from utt_deploy.model.transformer import Correlation
 
@@ -115,6 +116,8 @@ class NanoTracker(UnifiedTracker):
         )
         if config.search:
             self.search = GlobalSearch(config, config.search, self.proposal.output.in_channels)
+        if config.refiner:
+            self.refiner = Refiner(config.width)
 
     def features(self, images: Tensor) -> Tensor:
         """The (V, h, w, C) maps of (V, H, W, 3) uint8 RGB images."""

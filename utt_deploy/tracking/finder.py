@@ -21,8 +21,8 @@ MAX_HUNTS_A_FRAME = 2
 # theirs is old, so that few frames are kept.
 REMEMBER_SECONDS, MAX_MEMORY_SECONDS = 0.4, 3.0
 REMEMBER_PRESENCE, REMEMBER_LIKENESS = 0.9, 0.7
-# With less evidence, a held target has become something else.
-KEEP_EVIDENCE = 0.45
+# With less evidence, a held target has become something else. Unbroken flow adds to it.
+KEEP_EVIDENCE, FLOW_EVIDENCE = 0.48, 0.1
 # How much more evidence another object needs, to replace the one that is held.
 SWITCH_MARGIN = 0.1
 
@@ -41,6 +41,7 @@ class Case:
 
     portraits: Portraits
     memory: Memory
+    close_look: np.ndarray | None
     remembered_at: float = 0.0
     hunt: Hunt | None = None
     turn: int = 0
@@ -53,15 +54,39 @@ class Finder:
         self._cases: dict[int, Case] = {}
         self._frame, self._remembered_at, self._turns = np.zeros(0), 0.0, 0
 
-    def put(self, target_id: int, sight: Sight, xyxy: np.ndarray, look: np.ndarray) -> None:
+    def put(
+        self,
+        target_id: int,
+        sight: Sight,
+        xyxy: np.ndarray,
+        look: np.ndarray,
+        close_look: np.ndarray | None,
+    ) -> None:
+        """`close_look` is the refiner's, if the model has one."""
         # Targets that are picked on one frame share one copy of it.
         if not np.array_equal(self._frame, sight.frame):
             self._frame = sight.frame.copy()
         portraits = Portraits(identify(sight.frame, xyxy, sight.project(look))[0])
-        self._cases[target_id] = Case(portraits, Memory(self._frame, xyxy))
+        self._cases[target_id] = Case(portraits, Memory(self._frame, xyxy), close_look)
 
     def remove(self, target_id: int) -> None:
         self._cases.pop(target_id, None)
+
+    def is_on_trial(self, row: int) -> bool:
+        hunt = self._cases[self._table["id"].item(row)].hunt
+        return hunt is not None and hunt.is_on_trial
+
+    def confirm(
+        self, sight: Sight, rows: np.ndarray, seen: Sighting, now: float
+    ) -> list[Suspect | None]:
+        """What was `seen` for these held rows, where it is clearly the target."""
+        confirmed: list[Suspect | None] = []
+        for case, suspect in zip(*self._compare(sight, rows, seen), strict=True):
+            is_clear = suspect.likeness > REMEMBER_LIKENESS
+            if is_clear:
+                self._remember(sight, case, suspect, now)
+            confirmed.append(suspect if is_clear else None)
+        return confirmed
 
     def review(
         self,
@@ -69,6 +94,7 @@ class Finder:
         rows: np.ndarray,
         seen: Sighting,
         held: np.ndarray,
+        flowed: np.ndarray,
         now: float,
         *,
         is_cut: bool,
@@ -77,17 +103,14 @@ class Finder:
 
         A target is `held` if it was visible, and the local search still sees something.
         """
-        cases = [self._cases[key] for key in self._table["id"][rows].tolist()]
-        suspects = [
-            Suspect(seen.only(index), one, cases[index].portraits.likeness(one))
-            for index, one in enumerate(identify(sight.frame, seen.xyxy, seen.projections))
-        ]
+        cases, suspects = self._compare(sight, rows, seen)
         visible, jumped = np.ones(len(rows), bool), np.zeros(len(rows), bool)
         found, waiting = {}, []
         for index, (row, case, suspect) in enumerate(zip(rows, cases, suspects, strict=True)):
-            if not (held[index] and suspect.evidence >= KEEP_EVIDENCE):
+            evidence = suspect.evidence + FLOW_EVIDENCE * flowed[index]
+            if not (held[index] and evidence >= KEEP_EVIDENCE):
                 hunt = self._hunt(sight, row, case, now, is_cut=is_cut)
-                visible[index] = hunt.recognises(suspect, now)
+                visible[index] = hunt.recognises(sight, suspect, now)
                 if not visible[index] and hunt.wants_tile(suspect, now):
                     waiting.append((index, hunt))
             elif case.hunt and case.hunt.is_on_trial:
@@ -110,6 +133,15 @@ class Finder:
                 column[index] = value[0]
         return Review(visible, jumped, np.array([suspect.score for suspect in suspects]))
 
+    def _compare(
+        self, sight: Sight, rows: np.ndarray, seen: Sighting
+    ) -> tuple[list[Case], list[Suspect]]:
+        cases = [self._cases[key] for key in self._table["id"][rows].tolist()]
+        return cases, [
+            Suspect(seen.only(index), one, cases[index].portraits.likeness(one))
+            for index, one in enumerate(identify(sight.frame, seen.xyxy, seen.projections))
+        ]
+
     def _remember(self, sight: Sight, case: Case, held: Suspect, now: float) -> None:
         is_clear = held.seen.presence[0] > REMEMBER_PRESENCE and held.likeness > REMEMBER_LIKENESS
         if now - case.remembered_at < (REMEMBER_SECONDS if is_clear else MAX_MEMORY_SECONDS):
@@ -122,7 +154,9 @@ class Finder:
         case.portraits.add(held.identity)
 
     def _hunt(self, sight: Sight, row: int, case: Case, now: float, *, is_cut: bool) -> Hunt:
-        hunt = case.hunt = case.hunt or Hunt(sight, self._looks(row), case.portraits, case.memory)
+        hunt = case.hunt = case.hunt or Hunt(
+            sight, self._looks(row), case.portraits, case.memory, case.close_look
+        )
         if is_cut:
             hunt.lost_at = -np.inf
         elif self._table["visible"][row]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from utt_deploy import boxes
 from utt_deploy.tracking.association import match
+from utt_deploy.tracking.box import Box
 from utt_deploy.tracking.identity import Portraits, identify
 from utt_deploy.tracking.rates import share
 from utt_deploy.tracking.sight import Candidates, Sight
@@ -28,6 +29,8 @@ MIN_CONFIDENCE = 0.08
 COARSE_LOSS = 0.1
 # A candidate's confidence adds to its evidence.
 CONFIDENCE_WEIGHT, USUAL_CONFIDENCE = 0.15, 0.3
+# So does a close fit of the refiner, by about this much at most.
+FIT_WEIGHT, USUAL_ERROR, MAX_FIT_SUPPORT = 2.0, 0.05, 0.05
 # What a closer look has to give. A target whose known looks agree well needs more.
 FOUND_PRESENCE, FOUND_EVIDENCE, STEADINESS_WEIGHT, USUAL_STEADINESS = 0.3, 0.71, 0.3, 0.85
 # Less evidence will do if it is new: well above all that earlier frames of the search showed.
@@ -55,12 +58,17 @@ class Hunt:
     """
 
     def __init__(
-        self, sight: Sight, looks: np.ndarray, portraits: Portraits, memory: Memory
+        self,
+        sight: Sight,
+        looks: np.ndarray,
+        portraits: Portraits,
+        memory: Memory,
+        close_look: np.ndarray | None,
     ) -> None:
         past = Sight(sight.model, memory.frame)
         looks = np.concatenate([looks, past.embed(memory.xyxy, for_search=True)])
         self._template = FIRST_SHARE * looks[:1] + (1 - FIRST_SHARE) * looks[1:].mean(0)
-        self._portraits = portraits
+        self._portraits, self._close_look = portraits, close_look
         self.place, self.lost_at = memory.xyxy, -np.inf
         self._tiles = Tiles(memory.xyxy, sight.size, sight.rules)
         self._survey = [(past, memory.xyxy, tile) for tile in self._tiles.nearest(SURVEYED_TILES)]
@@ -75,11 +83,14 @@ class Hunt:
     def is_on_trial(self) -> bool:
         return self._trials > 0 and self._held < self._needed + SURE_SURPLUS
 
-    def recognises(self, suspect: Suspect, now: float, support: float = 0) -> bool:
+    def recognises(self, sight: Sight, suspect: Suspect, now: float, support: float = 0) -> bool:
         bonus = self._bonus(suspect.seen.xyxy, now).item()
         if suspect.seen.presence[0] < FOUND_PRESENCE or self._rivals.rule_out(suspect, now, bonus):
             return False
         found, needed = suspect.evidence + support, self._needed
+        if self._close_look is not None and found + bonus + MAX_FIT_SUPPORT > needed - MAX_DISCOUNT:
+            fit = sight.refine([Box.of(suspect.seen.xyxy[0].tolist())], [self._close_look])[0]
+            found += FIT_WEIGHT * (USUAL_ERROR - fit.error)
         self._recent[-1] = max(self._recent[-1], found)
         if len(self._recent) > NEW_FRAMES + MIN_HISTORY:
             usual = max(list(self._recent)[:-NEW_FRAMES])
@@ -107,7 +118,7 @@ class Hunt:
         if not (suspect := self._closer_look(sight, found, best, self._needed - MAX_DISCOUNT)):
             return None
         support = CONFIDENCE_WEIGHT * (found.confidence[best[0]] - USUAL_CONFIDENCE)
-        return suspect if self.recognises(suspect, now, support) else None
+        return suspect if self.recognises(sight, suspect, now, support) else None
 
     def retry(self, sight: Sight, held: Suspect, now: float) -> Suspect | None:
         """Take one more tile for a target on trial; returns a better one if it is there."""

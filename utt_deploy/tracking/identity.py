@@ -3,6 +3,7 @@
 import cv2
 import numpy as np
 
+from utt_deploy.tracking.box import Box
 from utt_deploy.tracking.patches import BOX_SIDE, INSIDE, cut_patch
 
 # Colours outlast a change of pose, which the network's view of an object does not.
@@ -30,7 +31,7 @@ def identify(frame: np.ndarray, xyxy: np.ndarray, projections: np.ndarray) -> np
     """A unit vector for each box. Their dot product, the *likeness*, is high for one object."""
     shares = np.empty((len(xyxy), _BIN_COUNT))
     for row, box in zip(shares, xyxy.tolist(), strict=True):
-        pixels = cv2.cvtColor(cut_patch(frame, box)[INSIDE, INSIDE], cv2.COLOR_BGR2YCrCb)
+        pixels = cv2.cvtColor(cut_patch(frame, Box.of(box))[INSIDE, INSIDE], cv2.COLOR_BGR2YCrCb)
         bins = cv2.transform(cv2.LUT(pixels, _BINS), np.ones((1, 3)))
         row[:] = np.bincount(bins.ravel(), _WEIGHTS, _BIN_COUNT)
     weight = COLOUR_SHARE * _colourfulness(frame)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from utt_deploy import backends
-from utt_deploy.bundle import CROPPER, read_bundle
+from utt_deploy.bundle import CROPPER, REFINER, read_bundle
 from utt_deploy.errors import InputError
 from utt_deploy.export.on_demand import cached_export
 from utt_deploy.storage import SHIPPED_MODEL, SHIPPED_WEIGHTS, file_sha256
@@ -38,6 +38,7 @@ class Model:
         self.look_shape = tuple(self.bundle.graphs["decoder"].inputs["targets"].opt[2:])
         self.has_presence = "presence" in self.bundle.graphs["target_transformer"].outputs
         self.has_search = "global_search" in self.bundle.graphs
+        self.has_refiner = REFINER in self.bundle.graphs
         # A GPU cuts the views itself, and runs faster if their counts come from a small set.
         self.is_resident = CROPPER in self._graphs
         self._lock = threading.Lock()

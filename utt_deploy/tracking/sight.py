@@ -3,12 +3,16 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from utt_deploy.backends.base import Job, Resident, Tensors
-from utt_deploy.bundle import CROPPER
+from utt_deploy.bundle import CLOSE_UP_SIDE, CROPPER, REFINER
 from utt_deploy.errors import BackendError
+from utt_deploy.tracking.box import Box
+from utt_deploy.tracking.fits import Fit, read_fit
 from utt_deploy.tracking.model import Model
+from utt_deploy.tracking.patches import cut_patch
 from utt_deploy.tracking.views import Views, WholeFrame, following_views, search_views
 
 
@@ -137,6 +141,25 @@ class Sight:
         self._check_finite(xyxy)
         return Candidates(tile.to_frame(xyxy)[0], *(values[0] for values in others))
 
+    def refine(self, given: list[Box], looks: list[np.ndarray] | None) -> list[Fit]:
+        """Fit each box to the object with that look, which an earlier `Fit` gave, or to any."""
+        job, limit, wanted = self.model.backend.job(), self.rules.max_views, []
+        if looks is None:
+            shape = self.model.bundle.graphs[REFINER].inputs["looks"].min[1:]
+            looks = [np.zeros(shape, np.float32)] * len(given)
+        for start in range(0, len(given), limit):
+            patches = np.array([self._close_up(box) for box in given[start : start + limit]])
+            known = np.array(looks[start : start + limit])
+            inputs = {"patches": self._by_view(patches), "looks": self._by_view(known)}
+            wanted.append(self.model.call(job, REFINER, inputs))
+        found: list[tuple] = []
+        for result in job.finish(wanted):
+            *numbers, patch_looks = result.values()
+            self._check_finite(result["edges"])
+            found += zip(*(values.tolist() for values in numbers), patch_looks, strict=True)
+        # What follows the given boxes is padding.
+        return [read_fit(box, *values) for box, values in zip(given, found, strict=False)]
+
     def project(self, looks: np.ndarray) -> np.ndarray:
         """The `projections` of a `Sighting` with these looks."""
         job = self.model.backend.job()
@@ -148,6 +171,10 @@ class Sight:
         result = self._last_call(job, "detector", self._pyramid(job))
         self._check_finite(result["logits"])
         return result["logits"][0], result["detected"][0]
+
+    def _close_up(self, box: Box) -> np.ndarray:
+        pixels = cut_patch(self.frame, box, CLOSE_UP_SIDE, self.rules.padding_value)
+        return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
 
     def _last_call(self, job: Job, name: str, inputs: Tensors) -> dict[str, np.ndarray]:
         return job.finish([self.model.call(job, name, inputs)])[0]

@@ -12,7 +12,7 @@ import numpy as np
 
 from utt_deploy import boxes
 from utt_deploy.backends import BackendName, Device
-from utt_deploy.bundle import SEARCH_GRAPHS
+from utt_deploy.bundle import REFINER, SEARCH_GRAPHS
 from utt_deploy.detectors.detections import UNNAMED, Detections
 from utt_deploy.detectors.schedule import DetectionSchedule
 from utt_deploy.errors import InputError
@@ -94,6 +94,8 @@ class Tracker:
             raise InputError(f"{lacking} has no global search")
         if can_search and mode != "mot" and search != "never":
             model.load(SEARCH_GRAPHS)
+        if mode != "mot" and not self._is_paper:
+            model.load([REFINER])
         self._schedule = DetectionSchedule(
             model,
             detector,

@@ -12,6 +12,12 @@ from utt_deploy.training.poses import fill
 from utt_deploy.training.stills import Stills, Thing
 
 COLOUR_BANDS = 4
+# People, vehicles and animals, by COCO's names. A name that is repeated gets more turns.
+MOVERS = (
+    *[("person",)] * 3,
+    ("car", "car", "car", "truck", "bus", "motorcycle", "motorcycle", "bicycle", "boat"),
+    ("dog", "dog", "horse", "horse", "cow", "sheep", "bird", "elephant"),
+)
 
 Item = TypeVar("Item")
 
@@ -35,7 +41,15 @@ class Casting:
         rng = self.rng
         # Shared views show objects at many sizes, crops at about one.
         size = self.target_size * (1 if rng.random() < 0.75 else rng.lognormal(0, 0.35))
-        return Actor(self._any_thing(tries=2), size, rng.random() < 0.5)
+        return Actor(self._best_of(self._any_kind(), tries=2), size, rng.random() < 0.5)
+
+    def mover(self) -> Actor:
+        """A lead that is more often sharp, and of a kind that people follow."""
+        rng = self.rng
+        things = self.stills.by_category.get(self.choose(self.choose(MOVERS)))
+        if not things or rng.random() < 0.3:
+            things = self._any_kind()
+        return Actor(self._best_of(things, tries=3), self.target_size, rng.random() < 0.5)
 
     def neighbour(self, thing: Thing) -> Thing | None:
         """Another object of about its size that stands near it in its photograph."""
@@ -56,7 +70,7 @@ class Casting:
         if draw < 0.55 and (twin := self._look_alike(lead.thing)):
             return Actor(twin, similar_size, mirrored)
         size = self.target_size * math.exp(rng.uniform(-0.7, 0.6))
-        return Actor(self._any_thing(tries=3), size, mirrored)
+        return Actor(self._best_of(self._any_kind(), tries=3), size, mirrored)
 
     def stand_in(self, lead: Actor, taken: list[Thing]) -> Actor | None:
         """Another of the lead's kind in the lead's colours, to play it after a change of pose."""
@@ -68,11 +82,13 @@ class Casting:
     def choose(self, items: Sequence[Item]) -> Item:
         return items[int(self.rng.integers(len(items)))]
 
-    def _any_thing(self, tries: int) -> Thing:
-        """More `tries` favour objects that are outlined, and large enough to be sharp."""
-        things = self.stills.things
+    def _any_kind(self) -> list[Thing]:
         if self.rng.random() < 0.3:  # People are nearly half of COCO; give rare classes a turn.
-            things = self.choose(list(self.stills.by_category.values()))
+            return self.choose(list(self.stills.by_category.values()))
+        return self.stills.things
+
+    def _best_of(self, things: list[Thing], tries: int) -> Thing:
+        """More `tries` favour objects that are outlined, and large enough to be sharp."""
         candidates = [self.choose(things) for _ in range(tries)]
         return max(candidates, key=lambda one: one.segmented + min(one.size / self.target_size, 1))
 

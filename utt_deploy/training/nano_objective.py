@@ -49,7 +49,7 @@ class NanoObjective(nn.Module):
             heat, cell_boxes, cell_centres, truth[:, 0], visible[:, 0], known[:, 0]
         )
         outlined = known & (masks[:, 0, 0] >= 0)
-        losses["masks"] = 8 * _mask_loss(self.map_mask(tower[0]), masks[..., 0], outlined[:, 0])
+        losses["masks"] = 8 * mask_loss(self.map_mask(tower[0]), masks[..., 0], outlined[:, 0])
 
         proposals = noisy(truth, shift=0.45, growth=0.2)
         if not joint:
@@ -75,7 +75,7 @@ class NanoObjective(nn.Module):
         losses["boxes"] = weighted_mean(box_loss(torch.stack(boxes), truth).sum(0), in_reach)
         for grid, start in zip(grids, [proposals, *boxes[:-1]], strict=True):
             pooled = self._pool_masks(masks, start.detach())
-            losses["masks"] += _mask_loss(self.grid_mask(grid), pooled, outlined.flatten())
+            losses["masks"] += mask_loss(self.grid_mask(grid), pooled, outlined.flatten())
         overlap = overlaps(boxes[-1].detach(), truth)[0]
         on_target = ((overlap - 0.2) / 0.4).clamp(0, 1) * present
         logits = network.presence(states[-1]).squeeze(-1)
@@ -128,7 +128,7 @@ def _inputs_of(layers: list[nn.Conv2d]) -> Iterator[list[Tensor]]:
         hook.remove()
 
 
-def _mask_loss(quarters: Tensor, masks: Tensor, outlined: Tensor) -> Tensor:
+def mask_loss(quarters: Tensor, masks: Tensor, outlined: Tensor) -> Tensor:
     # Most cells are background, so the logits start low.
     logits = F.pixel_shuffle(quarters, 2)[:, 0] - 2
     errors = F.binary_cross_entropy_with_logits(logits, masks.clamp(0, 1), reduction="none")

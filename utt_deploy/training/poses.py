@@ -42,6 +42,13 @@ class Pose:
     def moved(self, step: np.ndarray) -> "Pose":
         return Pose(self.linear, self.shift + step)
 
+    def stretched(self, zoom: np.ndarray, step: np.ndarray) -> "Pose":
+        """Followed by a zoom of each axis, and then a step."""
+        hinges = (
+            Hinge(h.point * zoom + step, h.normal / zoom, h.swing * zoom) for h in self.hinges
+        )
+        return Pose(self.linear * zoom[:, None], self.shift * zoom + step, tuple(hinges))
+
     def jointed(self, outline: np.ndarray, strength: float, rng: np.random.Generator) -> "Pose":
         """With one more hinge, between the middle of an outline and a far point of it."""
         points = self.apply(outline)

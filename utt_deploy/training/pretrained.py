@@ -18,6 +18,7 @@ OWN_KEYS = re.compile(r"(from_fine|from_coarse|fuse|norm\d)\.|.*relative_positio
 
 
 def is_pretrained(key: str) -> bool:
+    key = key.removeprefix("refiner.")
     return key.startswith("backbone.") and not OWN_KEYS.match(key.removeprefix("backbone."))
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from utt_deploy.model.config import ModelConfig, PaperConfig
 
 WARMUP_STEPS = 200
-# The global search is trained afterwards, for this share of the steps.
-SEARCH_SHARE = 1 / 8
+# The global search and the refiner are trained afterwards, for these shares of the steps.
+SEARCH_SHARE, REFINER_SHARE = 1 / 8, 1 / 4
 DECAY_SHARE = 0.4
 # Weights that were trained on ImageNet learn at this share of the rate.
 PRETRAINED_SHARE = 0.25

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from utt_deploy.datasets.photos import find_label_file, read_photos
 from utt_deploy.datasets.sequences import find_sequences
 from utt_deploy.errors import InputError
-from utt_deploy.model.checkpoint import build_model, load_model
-from utt_deploy.model.config import PRESETS, SEARCH_SIZES, PaperConfig
+from utt_deploy.model.checkpoint import build_model, load_model, save_model
+from utt_deploy.model.config import PRESETS, SEARCH_SIZES, ModelConfig, PaperConfig
 from utt_deploy.model.nano import NanoTracker
 from utt_deploy.model.network import UnifiedTracker
 from utt_deploy.model.paper import PaperTracker
@@ -28,7 +28,8 @@ from utt_deploy.training.nano_objective import NanoObjective
 from utt_deploy.training.outlines import with_outlines
 from utt_deploy.training.paper_objective import PaperObjective
 from utt_deploy.training.pretrained import load_imagenet
-from utt_deploy.training.recipe import SEARCH_SHARE, Recipe, default_recipe
+from utt_deploy.training.recipe import REFINER_SHARE, SEARCH_SHARE, Recipe, default_recipe
+from utt_deploy.training.refiner_objective import RefinerBatches, RefinerObjective
 from utt_deploy.training.search_objective import SearchBatches, SearchObjective
 from utt_deploy.training.still_clips import StillClips
 from utt_deploy.training.stills import Stills
@@ -49,6 +50,7 @@ def train(
     frame_sides: Sequence[int] | None = None,
     search: str | None = None,
     search_steps: int | None = None,
+    refiner_steps: int | None = None,
     device: str = "auto",
     precision: str = "auto",
     workers: int = 0,
@@ -65,17 +67,22 @@ def train(
             logging.getLogger("utt_deploy").setLevel(logging.WARNING)
         sources, contents = zip(*(_open(path, out, outline, machine) for path in data), strict=True)
         start = load_model(init) if init else None
-        config = replace(start.config, search=None) if start else PRESETS[model]
+        config = replace(start.config, search=None, refiner=False) if start else PRESETS[model]
         recipe = replace(default_recipe(config, is_fine_tuning=bool(start)), **recipe_changes)  # type: ignore[arg-type]
-        if not recipe.steps and not (start and search_steps):
-            raise InputError("with no --steps, give --init and --search-steps to train its search")
+        if not recipe.steps and not (start and (search_steps or refiner_steps)):
+            raise InputError("with no --steps, give --init, and --search-steps or --refiner-steps")
+        has_stills = any(isinstance(source, StillClips) for source in sources)
         if isinstance(config, PaperConfig):
-            if search or search_steps:
-                raise InputError(f"{config.name} has no presence score, which a search needs")
-            search_steps = 0
+            if search or search_steps or refiner_steps:
+                raise InputError(
+                    f"{config.name} has no presence score, which a search and a refiner need"
+                )
+            search_steps = refiner_steps = 0
             config = _fitted(config, sources, frame_sides, is_trained=bool(start))
         elif frame_sides:
             raise InputError(f"{config.name} never sees a whole frame, so it has no frame size")
+        if refiner_steps and not has_stills:
+            raise InputError("the refiner learns only from photographs, and the data has none")
         torch.manual_seed(recipe.seed)
         network = build_model(config)
         if start:
@@ -94,26 +101,67 @@ def train(
         run = Run(objective, recipe, machine, out / STATE, settings)
         _finish(run, Batches(sources, config, recipe, machine.rank), workers, save_every)
 
+        def add_stage(objective: nn.Module, kind: type[Batches], state: Path, plan: Recipe) -> Run:
+            stage = Run(objective, plan, machine, state, settings)
+            _finish(stage, kind(sources, config, plan, machine.rank), workers, save_every)
+            return stage
+
+        # A stage's state belongs to the weights that it started from, so it is named after them.
+        after = f"after-{run.step}"
         sizes = SEARCH_SIZES[search] if search else start and start.config.search
         if search_steps is None:
             search_steps = math.ceil(SEARCH_SHARE * recipe.steps) if sizes or not start else 0
         if search_steps:
             log.info("training its global search")
             config = replace(config, search=sizes or SEARCH_SIZES["nano"])
-            torch.manual_seed(recipe.seed)
-            network = NanoTracker(config)
-            if start and start.config.search == config.search:
-                network.search.load_state_dict(start.get_submodule("search").state_dict())
-            elif start:
-                recipe = replace(recipe, learning_rate=Recipe.learning_rate)
-            network.load_state_dict(run.average.module.state_dict(), strict=False)
-            # A search belongs to the tracker that it was trained on.
-            state = out / f"search-after-{run.step}.pt"
-            recipe = replace(recipe, steps=search_steps)
+            is_known = bool(start and start.config.search == config.search)
+            network = _extended(run, config, "search", start if is_known else None)
             settings = settings | {"search": short_hash(config.search)}
-            run = Run(SearchObjective(network), recipe, machine, state, settings)
-            _finish(run, SearchBatches(sources, config, recipe, machine.rank), workers, save_every)
+            plan = _stage_recipe(recipe, search_steps, is_new=bool(start) and not is_known)
+            run = add_stage(
+                SearchObjective(network), SearchBatches, out / f"search-{after}.pt", plan
+            )
+            after += f"-{run.step}"
+        elif not recipe.steps and start and start.config.search:
+            # The tracker has not changed, so its search still belongs to it.
+            config = replace(config, search=start.config.search)
+
+        is_known = bool(start and start.config.refiner)
+        if refiner_steps is None:
+            refiner_steps = math.ceil(REFINER_SHARE * recipe.steps) * (has_stills and not start)
+        if not (refiner_steps or is_known):
+            return run.weights
+        config = replace(config, refiner=True)
+        nano = _extended(run, config, "refiner", start if is_known else None)
+        if start and config.search and not search_steps:
+            nano.search.load_state_dict(start.get_submodule("search").state_dict())
+        if not is_known:
+            nano.refiner.backbone.load_state_dict(nano.backbone.state_dict())
+        if refiner_steps:
+            log.info("training its refiner")
+            plan = _stage_recipe(recipe, refiner_steps, is_new=bool(start) and not is_known)
+            add_stage(RefinerObjective(nano), RefinerBatches, out / f"refiner-{after}.pt", plan)
+        elif machine.rank == 0:  # It shares no weights, so it is as good as before.
+            save_model(nano, run.weights)
         return run.weights
+
+
+def _extended(
+    run: Run, config: ModelConfig, part: str, known: UnifiedTracker | None
+) -> NanoTracker:
+    """The network of a finished run with one more part, which is new or that of a `known` one."""
+    torch.manual_seed(run.recipe.seed)
+    network = NanoTracker(config)
+    if known:
+        network.get_submodule(part).load_state_dict(known.get_submodule(part).state_dict())
+    network.load_state_dict(run.average.module.state_dict(), strict=False)
+    return network
+
+
+def _stage_recipe(recipe: Recipe, steps: int, *, is_new: bool) -> Recipe:
+    """A new part of a fine-tuned network needs the full rate."""
+    rate = Recipe.learning_rate if is_new else recipe.learning_rate
+    return replace(recipe, steps=steps, learning_rate=rate)
 
 
 def _finish(run: Run, batches: Batches, workers: int, save_every: int) -> None:
@@ -128,7 +176,7 @@ def _finish(run: Run, batches: Batches, workers: int, save_every: int) -> None:
 
 
 def _check_folder(out: Path) -> None:
-    if out.exists() and not (out / STATE).exists() and not any(out.glob("search-after-*.pt")):
+    if out.exists() and not (out / STATE).exists() and not any(out.glob("*-after-*.pt")):
         names = [path.name for path in out.iterdir()] if out.is_dir() else [out.name]
         # A run that was killed at its first save leaves only hidden folders or its outlines.
         if foreign := [name for name in names if not name.startswith((".", OUTLINES))]:
@@ -185,7 +233,10 @@ def _fitted(
 
 
 def _take_weights(network: UnifiedTracker, start: UnifiedTracker) -> None:
-    weights = {key: one for key, one in start.state_dict().items() if not key.startswith("search.")}
+    later_parts = ("search.", "refiner.")
+    weights = {
+        key: one for key, one in start.state_dict().items() if not key.startswith(later_parts)
+    }
     if getattr(network.config, "labels", None) != getattr(start.config, "labels", None):
         weights |= {key: new for key, new in network.state_dict().items() if "class_head" in key}
     network.load_state_dict(weights)
