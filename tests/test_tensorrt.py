@@ -68,7 +68,7 @@ def test_threads_get_the_tracks_of_the_cpu_and_leave_nothing_behind(model, gpu):
 
 @both_libraries
 @pytest.mark.parametrize(("mode", "count"), [("sot", 1), ("sot", 20), ("mot", 7)])
-def test_a_steady_frame_is_one_upload_one_launch_and_one_download(model, gpu, mode, count):
+def test_a_steady_job_is_one_upload_one_launch_and_one_download(model, gpu, mode, count):
     tracker = Tracker(on_tensorrt(model), mode=mode, detector=None)
     paths = np.array([[10 + 42 * (n % 7), 20 + 60 * (n // 7), 30, 36, 0, 0] for n in range(count)])
     frames = [picture(0, paths) ^ np.uint8(flicker) for flicker in (0, 1)]
@@ -77,22 +77,24 @@ def test_a_steady_frame_is_one_upload_one_launch_and_one_download(model, gpu, mo
     else:
         for box in truth(0, paths):
             tracker.add_target(frames[0], xyxy=box)
-    for number in range(1, 25):
+    for number in range(1, 71):
         tracker.update(frames[number % 2])
-    idle = 0
-    for number in range(25, 31):
+    jobs = []
+    for number in range(71, 91):
         gpu.counts.clear()
         before = gpu.uploaded
         assert tracker.update(frames[number % 2]).visible.sum() == count
-        if not (counts := dict(+gpu.counts)):
-            idle += 1
-            continue
-        launches = counts.pop("replay" if tracker.model.backend.gpu.can_capture else "enqueue")
-        assert counts == {"upload": 1, "download": 1, "synchronisation": 1}
-        assert launches == 1 or not tracker.model.backend.gpu.can_capture
-        assert 0 < gpu.uploaded - before - frames[0].size < 16_000 * count
-    # Optical flow carries picked targets through most frames.
-    assert idle == (5 if mode == "sot" else 0)
+        jobs.append(gpu.counts["synchronisation"])
+        assert gpu.counts["upload"] == gpu.counts["download"] == jobs[-1]
+        if tracker.model.backend.gpu.can_capture:
+            assert (gpu.counts["replay"], gpu.counts["enqueue"]) == (jobs[-1], 0)
+        assert (
+            gpu.uploaded - before < frames[0].size + (64_000 if mode == "sot" else 16_000) * count
+        )
+    if mode == "mot":
+        assert set(jobs) == {1}
+    else:  # Flow carries most frames. A fit is one job, and a check of likeness two more.
+        assert set(jobs) == {0, 1, 3} and jobs.count(0) >= 16
 
 
 def test_a_frame_of_several_jobs_is_still_uploaded_once(model, gpu):

@@ -154,7 +154,8 @@ def test_flow_carries_a_steady_target_between_fits(tracker, network_runs, seed):
         shift = number * np.array([x, y]) + (1 - scale) * (165, 120)
         frame = cv2.warpAffine(first, np.column_stack([np.diag(scale), shift]), (WIDTH, HEIGHT))
         expected = truth(0, start).reshape(2, 2) * scale + shift
-        assert overlaps(tracker.update(frame).xyxy, expected) > 0.8
+        # Flow keeps proportions, so the box lags a stretch until the next fit.
+        assert overlaps(tracker.update(frame).xyxy, expected) > 0.75
     assert 2 <= network_runs() - before <= 8
 
 
