@@ -140,7 +140,8 @@ class UserTargets(PickedTargets):
         targets, doubtful = [self.table["target"][row] for row in rows], []
         fits = sight.refine([one.course.box for one in targets], [one.look for one in targets])
         for row, target, fit in zip(rows, targets, fits, strict=True):
-            if fit.presence >= presence and fit.error <= error:
+            is_box = min(fit.box.width, fit.box.height) > 0
+            if is_box and fit.presence >= presence and fit.error <= error:
                 target.course.fit(fit.box.changed(target.fit_habit), fit.presence)
             else:
                 doubtful.append(row)
