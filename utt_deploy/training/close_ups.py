@@ -17,7 +17,6 @@ from utt_deploy.training.stills import ROUNDED_BOX, Stills, Thing
 
 # The first frame has the exact box and gives the look; the others are fitted.
 FRAMES, EXACT, MASK_SIDE = 4, 0.01, SIDE // 4
-BOX = np.array([1, 1, 3, 3]) * SIDE / 4
 # Users also pick a part of something, such as a head, or two things as one, such as a horse and
 # its rider.
 PART_SHARE, PAIR_SHARE = 0.1, 0.25
@@ -121,7 +120,7 @@ class CloseUpMaker(SceneMaker):
             self._hide_part(canvas, owner, np.full(2, SIDE / 2), lead.size)
         mask *= owner == 2
         masks = cv2.resize(mask, (MASK_SIDE,) * 2, interpolation=cv2.INTER_AREA) / np.float32(255)
-        truth = (xyxy[0] * np.tile(zoom, 2) + np.tile(shift, 2) - BOX[0]) / (SIDE / 2)
+        truth = (xyxy[0] * np.tile(zoom, 2) + np.tile(shift, 2) - SIDE / 4) / (SIDE / 2)
         return CloseUp(
             self._framed(degrade(canvas, rng), truth),
             truth.clip(-0.5, 1.5).astype(np.float32),

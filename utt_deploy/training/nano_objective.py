@@ -77,10 +77,8 @@ class NanoObjective(nn.Module):
             pooled = self._pool_masks(masks, start.detach())
             losses["masks"] += mask_loss(self.grid_mask(grid), pooled, outlined.flatten())
         overlap = overlaps(boxes[-1].detach(), truth)[0]
-        on_target = ((overlap - 0.2) / 0.4).clamp(0, 1) * present
         logits = network.presence(states[-1]).squeeze(-1)
-        errors = F.binary_cross_entropy_with_logits(logits, on_target, reduction="none")
-        losses["presence"] = weighted_mean(errors, known & (present | (visible < ABSENT_VISIBLE)))
+        losses["presence"] = presence_loss(logits, overlap, visible, known)
         return losses
 
     def _templates(self, features: Tensor, truth: Tensor, visible: Tensor) -> tuple[Tensor, Tensor]:
@@ -126,6 +124,14 @@ def _inputs_of(layers: list[nn.Conv2d]) -> Iterator[list[Tensor]]:
     yield seen
     for hook in hooks:
         hook.remove()
+
+
+def presence_loss(logits: Tensor, overlap: Tensor, visible: Tensor, known: Tensor) -> Tensor:
+    """A box should score as well as it overlaps a target that shows."""
+    present = visible > PRESENT_VISIBLE
+    on_target = ((overlap - 0.2) / 0.4).clamp(0, 1) * present
+    errors = F.binary_cross_entropy_with_logits(logits, on_target, reduction="none")
+    return weighted_mean(errors, known & (present | (visible < ABSENT_VISIBLE)))
 
 
 def mask_loss(quarters: Tensor, masks: Tensor, outlined: Tensor) -> Tensor:

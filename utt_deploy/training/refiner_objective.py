@@ -3,15 +3,14 @@
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from utt_deploy.model.nano import NanoTracker
 from utt_deploy.model.refiner import HIDDEN
 from utt_deploy.training.batches import CALM_EVERY, Batches
 from utt_deploy.training.box_losses import box_loss, overlaps, weighted_mean
-from utt_deploy.training.clips import ABSENT_VISIBLE, PRESENT_VISIBLE
+from utt_deploy.training.clips import PRESENT_VISIBLE
 from utt_deploy.training.close_ups import FRAMES, CloseUp, CloseUpMaker
-from utt_deploy.training.nano_objective import mask_loss
+from utt_deploy.training.nano_objective import mask_loss, presence_loss
 from utt_deploy.training.still_clips import StillClips
 
 UNTOLD_SHARE = 0.3
@@ -58,13 +57,11 @@ class RefinerObjective(nn.Module):
         present = known & (visible > PRESENT_VISIBLE)
         misses = (fit.edges.detach() - truth).abs()
         surprise = (misses / fit.log_errors.exp() + fit.log_errors).mean(1)
-        on_target = ((overlaps(fit.edges.detach(), truth)[0] - 0.2) / 0.4).clamp(0, 1) * present
-        errors = F.binary_cross_entropy_with_logits(fit.presence, on_target, reduction="none")
-        is_judged = is_told & (present | known & (visible < ABSENT_VISIBLE))
+        overlap = overlaps(fit.edges.detach(), truth)[0]
         return {
             "boxes": weighted_mean(box_loss(fit.edges, truth), present),
             "errors": 0.05 * weighted_mean(surprise, present),
-            "presence": 0.25 * weighted_mean(errors, is_judged),
+            "presence": 0.25 * presence_loss(fit.presence, overlap, visible, known & is_told),
             "masks": 1.5 * mask_loss(self.mask(fit.maps), masks, known & (masks[:, 0, 0] >= 0)),
         }
 
