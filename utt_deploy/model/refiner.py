@@ -20,7 +20,7 @@ CELLS = CLOSE_UP_SIDE // STRIDE
 LOOK_CELLS = CELLS // 2 + 2
 
 
-class Fit(NamedTuple):
+class Refined(NamedTuple):
     """For each of N patches, in units of the given box, which runs from 0 to 1 each way.
 
     Attributes:
@@ -64,7 +64,7 @@ class Refiner(nn.Module):
         inner = slice((CELLS - LOOK_CELLS) // 2, (CELLS + LOOK_CELLS) // 2)
         return cells[:, inner, inner].flatten(1, 2)
 
-    def forward(self, fine: Tensor, cells: Tensor, looks: Tensor) -> Fit:
+    def forward(self, fine: Tensor, cells: Tensor, looks: Tensor) -> Refined:
         # Normalised vectors have length sqrt(C); the 4 lifts cosines to the scale of the cells.
         cosines = cells @ (looks * (4 / looks.shape[-1])).transpose(1, 2)[:, None]
         maps = self.matched(torch.cat([cosines, cells], -1).permute(0, 3, 1, 2))
@@ -77,4 +77,4 @@ class Refiner(nn.Module):
         places = torch.stack(torch.meshgrid(centres, centres, indexing="xy") * 2).flatten(1)
         edges = (weights.softmax(-1) * (places + steps * (2 / CELLS))).sum(-1)
         log_errors, presence = self.judge(far).float().split(4, 1)
-        return Fit(edges, log_errors - 3, presence.squeeze(1), maps)
+        return Refined(edges, log_errors - 3, presence.squeeze(1), maps)

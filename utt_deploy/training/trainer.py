@@ -2,39 +2,36 @@
 
 import logging
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
 import torch
 from filelock import FileLock
-from torch import Tensor, nn
+from torch import nn
 
 from utt_deploy.datasets.photos import find_label_file, read_photos
 from utt_deploy.datasets.sequences import find_sequences
 from utt_deploy.errors import InputError
-from utt_deploy.model.checkpoint import build_model, load_model, save_model
-from utt_deploy.model.config import PRESETS, SEARCH_SIZES, ModelConfig, PaperConfig
+from utt_deploy.model.checkpoint import build_model, load_model
+from utt_deploy.model.config import PRESETS, SEARCH_SIZES, PaperConfig
 from utt_deploy.model.nano import NanoTracker
 from utt_deploy.model.network import UnifiedTracker
 from utt_deploy.model.paper import PaperTracker
 from utt_deploy.storage import SHIPPED_MODEL, short_hash
-from utt_deploy.training.batches import Batches
 from utt_deploy.training.clips import ClipSource
 from utt_deploy.training.footage import Footage
-from utt_deploy.training.loop import Run
 from utt_deploy.training.machine import Machine, open_machine
 from utt_deploy.training.nano_objective import NanoObjective
 from utt_deploy.training.outlines import with_outlines
 from utt_deploy.training.paper_objective import PaperObjective
 from utt_deploy.training.pretrained import load_imagenet
-from utt_deploy.training.recipe import REFINER_SHARE, SEARCH_SHARE, Recipe, default_recipe
-from utt_deploy.training.refiner_objective import RefinerBatches, RefinerObjective
-from utt_deploy.training.search_objective import SearchBatches, SearchObjective
+from utt_deploy.training.recipe import REFINER_SHARE, SEARCH_SHARE, default_recipe
+from utt_deploy.training.stages import STATE, Stages
 from utt_deploy.training.still_clips import StillClips
 from utt_deploy.training.stills import Stills
 
-STATE, OUTLINES = "state.pt", "outlines.sqlite"
+OUTLINES = "outlines.sqlite"
 
 log = logging.getLogger(__name__)
 
@@ -98,81 +95,18 @@ def train(
         del settings["steps"]
         log.info("training %s on %s, %s", config.name, machine.device, machine.precision)
         objective = _objective(network, is_trained=bool(start) or imagenet)
-        run = Run(objective, recipe, machine, out / STATE, settings)
-        _finish(run, Batches(sources, config, recipe, machine.rank), workers, save_every)
-
-        def add_stage(objective: nn.Module, kind: type[Batches], state: Path, plan: Recipe) -> Run:
-            stage = Run(objective, plan, machine, state, settings)
-            _finish(stage, kind(sources, config, plan, machine.rank), workers, save_every)
-            return stage
-
-        # A stage's state belongs to the weights that it started from, so it is named after them.
-        after = f"after-{run.step}"
-        sizes = SEARCH_SIZES[search] if search else start and start.config.search
+        stages = Stages(sources, recipe, start, machine, out, settings, workers, save_every)
+        checkpoint = stages.train_tracker(objective)
+        sizes = SEARCH_SIZES[search] if search else start.config.search if start else None
         if search_steps is None:
             search_steps = math.ceil(SEARCH_SHARE * recipe.steps) if sizes or not start else 0
         if search_steps:
-            log.info("training its global search")
-            config = replace(config, search=sizes or SEARCH_SIZES["nano"])
-            is_known = bool(start and start.config.search == config.search)
-            network = _extended(run, config, "search", start if is_known else None)
-            settings = settings | {"search": short_hash(config.search)}
-            plan = _stage_recipe(recipe, search_steps, is_new=bool(start) and not is_known)
-            run = add_stage(
-                SearchObjective(network), SearchBatches, out / f"search-{after}.pt", plan
-            )
-            after += f"-{run.step}"
-        elif not recipe.steps and start and start.config.search:
-            # The tracker has not changed, so its search still belongs to it.
-            config = replace(config, search=start.config.search)
-
-        is_known = bool(start and start.config.refiner)
+            stages.train_search(sizes or SEARCH_SIZES["nano"], search_steps)
         if refiner_steps is None:
             refiner_steps = math.ceil(REFINER_SHARE * recipe.steps) * (has_stills and not start)
-        if not (refiner_steps or is_known):
-            return run.weights
-        config = replace(config, refiner=True)
-        nano = _extended(run, config, "refiner", start if is_known else None)
-        if start and config.search and not search_steps:
-            nano.search.load_state_dict(start.get_submodule("search").state_dict())
-        if not is_known:
-            nano.refiner.backbone.load_state_dict(nano.backbone.state_dict())
-        if refiner_steps:
-            log.info("training its refiner")
-            plan = _stage_recipe(recipe, refiner_steps, is_new=bool(start) and not is_known)
-            add_stage(RefinerObjective(nano), RefinerBatches, out / f"refiner-{after}.pt", plan)
-        elif machine.rank == 0:  # It shares no weights, so it is as good as before.
-            save_model(nano, run.weights)
-        return run.weights
-
-
-def _extended(
-    run: Run, config: ModelConfig, part: str, known: UnifiedTracker | None
-) -> NanoTracker:
-    """The network of a finished run with one more part, which is new or that of a `known` one."""
-    torch.manual_seed(run.recipe.seed)
-    network = NanoTracker(config)
-    if known:
-        network.get_submodule(part).load_state_dict(known.get_submodule(part).state_dict())
-    network.load_state_dict(run.average.module.state_dict(), strict=False)
-    return network
-
-
-def _stage_recipe(recipe: Recipe, steps: int, *, is_new: bool) -> Recipe:
-    """A new part of a fine-tuned network needs the full rate."""
-    rate = Recipe.learning_rate if is_new else recipe.learning_rate
-    return replace(recipe, steps=steps, learning_rate=rate)
-
-
-def _finish(run: Run, batches: Batches, workers: int, save_every: int) -> None:
-    loader = torch.utils.data.DataLoader(
-        batches,
-        batch_size=None,
-        sampler=range(run.step + 1, run.recipe.steps + 1),
-        num_workers=workers,
-        pin_memory=run.machine.device.type == "cuda",
-    )
-    run.train(_raising(loader), save_every)
+        if refiner_steps or (start and start.config.refiner):
+            stages.train_refiner(refiner_steps)
+        return checkpoint
 
 
 def _check_folder(out: Path) -> None:
@@ -251,10 +185,3 @@ def _objective(network: UnifiedTracker, *, is_trained: bool) -> nn.Module:
     if is_trained:  # Edge filters need no tuning, and their backward pass is a fifth of a step.
         network.backbone.stride4.requires_grad_(False).eval()
     return NanoObjective(network)
-
-
-def _raising(batches: Iterable[dict[str, Tensor] | InputError]) -> Iterator[dict[str, Tensor]]:
-    for batch in batches:
-        if isinstance(batch, InputError):
-            raise batch
-        yield batch
