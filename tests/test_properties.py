@@ -9,6 +9,7 @@ from scene import HEIGHT, WIDTH, picture
 
 from utt_deploy import Tracker, boxes
 from utt_deploy.tracking.association import match
+from utt_deploy.tracking.box import Box
 from utt_deploy.tracking.views import following_views
 
 positions, sides = st.floats(-300, 4000), st.floats(2, 3000)
@@ -26,6 +27,18 @@ def test_iou_is_a_symmetric_share(first, second):
     np.testing.assert_allclose(boxes.iou(first, first).diagonal(), 1)
     generalised = boxes.generalised_iou(first, second)
     assert ((generalised >= -1) & (generalised <= overlap + 1e-9)).all()
+
+
+@given(box_arrays)
+def test_a_single_box_behaves_as_a_row_of_an_array(xyxy):
+    singles = [Box.of(row) for row in xyxy.tolist()]
+    kept = np.reshape([box.in_reach(WIDTH, HEIGHT).xyxy for box in singles], (-1, 4))
+    np.testing.assert_allclose(
+        kept, boxes.keep_in_reach(xyxy, np.array([WIDTH, HEIGHT])), atol=1e-6
+    )
+    for first, second in itertools.pairwise(singles):
+        halfway = np.mean([first.xyxy, second.xyxy], 0)
+        np.testing.assert_allclose(first.towards(second, 0.5).xyxy, halfway, atol=1e-6)
 
 
 @given(arrays(float, st.tuples(st.integers(0, 4), st.integers(0, 4)), elements=st.floats(-3, 2)))

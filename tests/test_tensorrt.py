@@ -93,8 +93,8 @@ def test_a_steady_job_is_one_upload_one_launch_and_one_download(model, gpu, mode
         )
     if mode == "mot":
         assert set(jobs) == {1}
-    else:  # Flow carries most frames. A fit is one job, and a check of likeness two more.
-        assert set(jobs) == {0, 1, 3} and jobs.count(0) >= 16
+    else:  # Flow carries most frames. A fit is one job, and a check of likeness another.
+        assert set(jobs) == {0, 1, 2} and jobs.count(0) >= 16
 
 
 def test_a_frame_of_several_jobs_is_still_uploaded_once(model, gpu):

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from utt_deploy.boxes import MIN_SIDE
+import numpy as np
+
+from utt_deploy.boxes import MIN_SIDE, paired_iou
 
 
 class Box(NamedTuple):
@@ -39,6 +41,12 @@ class Box(NamedTuple):
         x, y, width, height = self
         across, down = (other.x - x) / width, (other.y - y) / height
         return across, down, other.width / width - 1, other.height / height - 1
+
+    def towards(self, other: "Box", share: float) -> "Box":
+        return self.changed([share * part for part in self.change_to(other)])
+
+    def iou(self, other: "Box") -> float:
+        return paired_iou(*np.array([self.xyxy, other.xyxy])).item()
 
     def in_reach(self, frame_width: float, frame_height: float) -> "Box":
         """As `boxes.keep_in_reach`."""

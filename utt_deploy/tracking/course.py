@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from utt_deploy import boxes
 from utt_deploy.tracking.box import Box
 from utt_deploy.tracking.camera import Moment
 from utt_deploy.tracking.flow import follow_patch, grey_patch
@@ -79,7 +78,7 @@ class Course:
         surprise = self._renew(presence, max(abs(across), abs(down)) * self.has_flowed)
         growth = [(1 + part) ** rate - 1 for part in (wider, higher)]
         pull = 1.0
-        if self.has_flowed and boxes.paired_iou(*np.array([seen.xyxy, self.box.xyxy])) > AGREED_IOU:
+        if self.has_flowed and seen.iou(self.box) > AGREED_IOU:
             pull -= EVEN_WEAR / (EVEN_WEAR + wear + surprise)
         self.box = self.box.changed([pull * part for part in (across, down, *growth)])
         self.unsearched = 0

@@ -23,16 +23,19 @@ REMEMBER_SECONDS, MAX_MEMORY_SECONDS = 0.4, 3.0
 REMEMBER_PRESENCE, REMEMBER_LIKENESS = 0.9, 0.7
 # With less evidence, a held target has become something else. Unbroken flow adds to it.
 KEEP_EVIDENCE, FLOW_EVIDENCE = 0.48, 0.1
+# So has one whose flow broke, and whose likeness is this far below its usual one.
+MAX_FALL = 0.25
 # How much more evidence another object needs, to replace the one that is held.
 SWITCH_MARGIN = 0.1
 
 
 class Review(NamedTuple):
-    """For each target: whether it is visible, whether it was found elsewhere, and its score."""
+    """For each target. One that has `jumped` was found elsewhere."""
 
     visible: np.ndarray
     jumped: np.ndarray
     scores: np.ndarray
+    likeness: np.ndarray
 
 
 @dataclass
@@ -55,18 +58,14 @@ class Finder:
         self._frame, self._remembered_at, self._turns = np.zeros(0), 0.0, 0
 
     def put(
-        self,
-        target_id: int,
-        sight: Sight,
-        xyxy: np.ndarray,
-        look: np.ndarray,
-        close_look: np.ndarray | None,
+        self, target_id: int, sight: Sight, xyxy: np.ndarray, close_look: np.ndarray | None
     ) -> None:
         """`close_look` is the refiner's, if the model has one."""
         # Targets that are picked on one frame share one copy of it.
         if not np.array_equal(self._frame, sight.frame):
             self._frame = sight.frame.copy()
-        portraits = Portraits(identify(sight.frame, xyxy, sight.project(look))[0])
+        projections = sight.describe(xyxy, for_search=True).projections
+        portraits = Portraits(identify(sight.frame, xyxy, projections)[0])
         self._cases[target_id] = Case(portraits, Memory(self._frame, xyxy), close_look)
 
     def remove(self, target_id: int) -> None:
@@ -76,14 +75,19 @@ class Finder:
         hunt = self._cases[self._table["id"].item(row)].hunt
         return hunt is not None and hunt.is_on_trial
 
+    def likeness(self, sight: Sight, rows: list[int], xyxy: np.ndarray) -> list[float]:
+        """Of each box to the target of its row."""
+        return [one.likeness for one in self._compare(sight, rows, sight.describe(xyxy))[1]]
+
     def confirm(
-        self, sight: Sight, rows: np.ndarray, seen: Sighting, now: float
+        self, sight: Sight, rows: list[int], xyxy: np.ndarray, now: float
     ) -> list[Suspect | None]:
-        """What was `seen` for these held rows, where it is clearly the target."""
+        """What the boxes of these held rows show, where it is clearly the target."""
         confirmed: list[Suspect | None] = []
-        for case, suspect in zip(*self._compare(sight, rows, seen), strict=True):
+        for case, suspect in zip(*self._compare(sight, rows, sight.describe(xyxy)), strict=True):
             is_clear = suspect.likeness > REMEMBER_LIKENESS
             if is_clear:
+                case.portraits.get_used_to(suspect.likeness)
                 self._remember(sight, case, suspect, now)
             confirmed.append(suspect if is_clear else None)
         return confirmed
@@ -107,8 +111,7 @@ class Finder:
         visible, jumped = np.ones(len(rows), bool), np.zeros(len(rows), bool)
         found, waiting = {}, []
         for index, (row, case, suspect) in enumerate(zip(rows, cases, suspects, strict=True)):
-            evidence = suspect.evidence + FLOW_EVIDENCE * flowed[index]
-            if not (held[index] and evidence >= KEEP_EVIDENCE):
+            if not (held[index] and _is_kept(suspect, case.portraits, has_flowed=flowed[index])):
                 hunt = self._hunt(sight, row, case, now, is_cut=is_cut)
                 visible[index] = hunt.recognises(sight, suspect, now)
                 if not visible[index] and hunt.wants_tile(suspect, now):
@@ -118,6 +121,9 @@ class Finder:
             elif self._is_always and (other := self._challenge(sight, row, case, suspect)):
                 found[index] = other
             else:
+                # A fall after a break in the flow may be the first sight of another object.
+                if flowed[index] or suspect.likeness > case.portraits.usual:
+                    case.portraits.get_used_to(suspect.likeness)
                 self._remember(sight, case, suspect, now)
         for index, hunt in sorted(waiting, key=lambda one: cases[one[0]].turn)[:MAX_HUNTS_A_FRAME]:
             cases[index].turn = self._turns = self._turns + 1
@@ -131,10 +137,11 @@ class Finder:
             suspects[index], visible[index], jumped[index] = other, True, True
             for column, value in zip(seen, other.seen, strict=True):
                 column[index] = value[0]
-        return Review(visible, jumped, np.array([suspect.score for suspect in suspects]))
+        scores, likeness = np.transpose([(one.score, one.likeness) for one in suspects])
+        return Review(visible, jumped, scores, likeness)
 
     def _compare(
-        self, sight: Sight, rows: np.ndarray, seen: Sighting
+        self, sight: Sight, rows: list[int] | np.ndarray, seen: Sighting
     ) -> tuple[list[Case], list[Suspect]]:
         cases = [self._cases[key] for key in self._table["id"][rows].tolist()]
         return cases, [
@@ -183,3 +190,9 @@ class Finder:
         """The picked look and the recent one."""
         first = self._table["template"][row]
         return np.stack([first, first + self._table["drift"][row]])
+
+
+def _is_kept(suspect: Suspect, portraits: Portraits, *, has_flowed: bool) -> bool:
+    if has_flowed:
+        return suspect.evidence + FLOW_EVIDENCE >= KEEP_EVIDENCE
+    return suspect.evidence >= KEEP_EVIDENCE and suspect.likeness > portraits.usual - MAX_FALL

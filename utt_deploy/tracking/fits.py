@@ -25,6 +25,11 @@ class Fit(NamedTuple):
     presence: float
     look: np.ndarray
 
+    def is_within(self, presence: float, error: float) -> bool:
+        """Whether it has this presence or more and this error or less, and no crossed edges."""
+        is_box = min(self.box.width, self.box.height) > 0
+        return is_box and self.presence >= presence and self.error <= error
+
 
 def read_fit(
     given: Box, edges: list[float], errors: list[float], presence: float, look: np.ndarray

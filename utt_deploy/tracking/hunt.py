@@ -31,15 +31,15 @@ COARSE_LOSS = 0.1
 CONFIDENCE_WEIGHT, USUAL_CONFIDENCE = 0.15, 0.3
 # So does a close fit of the refiner, by about this much at most.
 FIT_WEIGHT, USUAL_ERROR, MAX_FIT_SUPPORT = 2.0, 0.05, 0.05
-# What a closer look has to give. A target whose known looks agree well needs more.
-FOUND_PRESENCE, FOUND_EVIDENCE, STEADINESS_WEIGHT, USUAL_STEADINESS = 0.3, 0.71, 0.3, 0.85
+# What a closer look has to give. A target whose usual likeness is above the typical needs more.
+FOUND_PRESENCE, FOUND_EVIDENCE, USUAL_WEIGHT, TYPICAL_LIKENESS = 0.3, 0.71, 0.6, 0.85
 # Less evidence will do if it is new: well above all that earlier frames of the search showed.
 NOVELTY, MAX_DISCOUNT, NEW_FRAMES, MIN_HISTORY, HISTORY = 0.06, 0.2, 8, 10, 300
 # Being near the old place is worth this much evidence. The place ages, and its reach is in sizes.
 NEAR_BONUS, PLACE_SECONDS, REACH = 0.15, 0.4, 1.5
-# What is found away from the old place is on trial for this many more tiles, unless its evidence
-# is this far above what was needed.
-TRIAL_SEARCHES, SURE_SURPLUS = 16, 0.13
+# What is found away from the old place is on trial for this many rounds of the frame, up to this
+# many tiles, unless its evidence is this far above what was needed.
+TRIAL_ROUNDS, MAX_TRIAL_TILES, SURE_SURPLUS = 3, 16, 0.13
 # Another box replaces it by this margin over the running mean of its evidence.
 BETTER_MARGIN, HELD_RATE, SAME_IOU = 0.04, 0.3, 0.5
 
@@ -75,8 +75,6 @@ class Hunt:
         self._rivals = Rivals()
         # The best evidence on each frame of the search.
         self._recent = deque([-1.0], HISTORY)
-        unusual = portraits.steadiness() - USUAL_STEADINESS
-        self._needed = FOUND_EVIDENCE + STEADINESS_WEIGHT * unusual
         self._trials, self._held, self._fair_frames = 0, 0.0, 0
 
     @property
@@ -99,7 +97,7 @@ class Hunt:
             return False
         self._held = suspect.evidence
         if bonus < NEAR_BONUS / 2:
-            self._trials = TRIAL_SEARCHES
+            self._trials = min(TRIAL_ROUNDS * self._tiles.at_old_size, MAX_TRIAL_TILES)
         return True
 
     def wants_tile(self, followed: Suspect, now: float) -> bool:
@@ -133,6 +131,10 @@ class Hunt:
             return None
         self._held = other.evidence
         return other
+
+    @property
+    def _needed(self) -> float:
+        return FOUND_EVIDENCE + USUAL_WEIGHT * (self._portraits.usual - TYPICAL_LIKENESS)
 
     def _closer_look(
         self, sight: Sight, found: Candidates, best: np.ndarray, needed: float

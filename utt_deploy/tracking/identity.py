@@ -14,6 +14,8 @@ HUE_SPREADS = (2.0, 5.0)
 BRIGHTNESS_STEP, HUE_EDGES = 52, (-30, -12, -4, 4, 12, 30)
 # One portrait may be of the wrong thing, so an object is judged by the few that it is most like.
 RECENT_PORTRAITS, JUDGING_PORTRAITS = 6, 3
+# A target's usual likeness starts at this, and follows each new one at this rate.
+FIRST_LIKENESS, USUAL_RATE = 0.82, 0.3
 
 _LEVELS, _HUES = np.arange(256), len(HUE_EDGES) + 1
 _HUE_BINS = np.digitize(_LEVELS - 128, HUE_EDGES)
@@ -47,10 +49,13 @@ def _colourfulness(frame: np.ndarray) -> float:
 
 
 class Portraits:
-    """The identity that a target was picked with, and some of its later ones."""
+    """The identity that a target was picked with, and some of its later ones.
+
+    `usual` is its likeness of late, which is high for a rigid object and low for one that deforms.
+    """
 
     def __init__(self, picked: np.ndarray) -> None:
-        self._identities = np.stack([picked, picked])
+        self._identities, self.usual = np.stack([picked, picked]), FIRST_LIKENESS
 
     def add(self, identity: np.ndarray) -> None:
         known = self._identities
@@ -61,6 +66,5 @@ class Portraits:
     def likeness(self, identity: np.ndarray) -> float:
         return float(np.sort(self._identities @ identity)[-JUDGING_PORTRAITS:].mean())
 
-    def steadiness(self) -> float:
-        """How like the picked identity the later ones are."""
-        return float((self._identities[1:] @ self._identities[0]).mean())
+    def get_used_to(self, likeness: float) -> None:
+        self.usual += USUAL_RATE * (likeness - self.usual)

@@ -60,21 +60,11 @@ class Sight:
         self, xyxy: np.ndarray, *, for_search: bool, views: Iterable[Views] | None = None
     ) -> np.ndarray:
         """How the objects in these boxes look, seen as `locate` will see them."""
-        job, batches, wanted = (
-            self.model.backend.job(),
-            list(views or self._views(xyxy, for_search)),
-            [],
-        )
-        for batch in batches:
-            is_whole = isinstance(batch, WholeFrame)
-            maps = self._pyramid(job) if is_whole else self._maps(job, batch)
-            encoder = "detection_encoder" if is_whole else "target_encoder"
-            inputs = maps | {"boxes": self._by_target(batch.to_view(xyxy))}
-            wanted.append(self.model.call(job, encoder, inputs))
-        looks = np.empty((len(xyxy), *self.model.look_shape), np.float32)
-        for batch, result in zip(batches, job.finish(wanted), strict=True):
-            looks[batch.members] = _unpadded(result["targets"], batch)
-        return looks
+        return self._encode(xyxy, views or self._views(xyxy, for_search), projected=False).looks
+
+    def describe(self, xyxy: np.ndarray, *, for_search: bool = False) -> Sighting:
+        """These very boxes, with their looks and projections."""
+        return self._encode(xyxy, self._views(xyxy, for_search), projected=True)
 
     def locate(
         self,
@@ -109,18 +99,7 @@ class Sight:
                 if self.model.is_loaded("identifier"):
                     result |= call(job, "identifier", result)
             wanted.append(result)
-        count, results = len(expected), job.finish(wanted)
-        width = results[0]["identities"].shape[-1] if results and "identities" in results[0] else 0
-        found = Sighting(
-            np.empty_like(expected), np.ones(count), templates.copy(), np.empty((count, width))
-        )
-        columns = dict(zip(("presence", "targets", "identities"), found[1:], strict=True))
-        for batch, result in zip(batches, results, strict=True):
-            found.xyxy[batch.members] = batch.to_frame(_unpadded(result["moved"], batch))
-            for name in columns.keys() & result.keys():
-                columns[name][batch.members] = _unpadded(result[name], batch)
-        self._check_finite(found.xyxy)
-        return found
+        return self._sighting(expected, batches, job.finish(wanted))
 
     def search(
         self,
@@ -160,17 +139,37 @@ class Sight:
         # What follows the given boxes is padding.
         return [read_fit(box, *values) for box, values in zip(given, found, strict=False)]
 
-    def project(self, looks: np.ndarray) -> np.ndarray:
-        """The `projections` of a `Sighting` with these looks."""
-        job = self.model.backend.job()
-        return self._last_call(job, "identifier", {"targets": looks[None]})["identities"][0]
-
     def detect(self) -> tuple[np.ndarray, np.ndarray]:
         """The model's own detector: (Q, classes) logits, and (Q, 4) centres and sizes in 0..1."""
         job = self.model.backend.job()
         result = self._last_call(job, "detector", self._pyramid(job))
         self._check_finite(result["logits"])
         return result["logits"][0], result["detected"][0]
+
+    def _encode(self, xyxy: np.ndarray, views: Iterable[Views], *, projected: bool) -> Sighting:
+        job, call, batches, wanted = self.model.backend.job(), self.model.call, list(views), []
+        for batch in batches:
+            is_whole = isinstance(batch, WholeFrame)
+            maps = self._pyramid(job) if is_whole else self._maps(job, batch)
+            encoder = "detection_encoder" if is_whole else "target_encoder"
+            result = call(job, encoder, maps | {"boxes": self._by_target(batch.to_view(xyxy))})
+            wanted.append(result | call(job, "identifier", result) if projected else result)
+        return self._sighting(xyxy, batches, job.finish(wanted))
+
+    def _sighting(self, given: np.ndarray, batches: list[Views], results: list[dict]) -> Sighting:
+        """The results of each batch of views, in the order of the `given` boxes."""
+        count = len(given)
+        width = results[0]["identities"].shape[-1] if results and "identities" in results[0] else 0
+        looks = np.zeros((count, *self.model.look_shape), np.float32)
+        found = Sighting(given.copy(), np.ones(count), looks, np.empty((count, width)))
+        columns = dict(zip(("presence", "targets", "identities"), found[1:], strict=True))
+        for batch, result in zip(batches, results, strict=True):
+            if "moved" in result:
+                found.xyxy[batch.members] = batch.to_frame(_unpadded(result["moved"], batch))
+            for name in columns.keys() & result.keys():
+                columns[name][batch.members] = _unpadded(result[name], batch)
+        self._check_finite(found.xyxy)
+        return found
 
     def _close_up(self, box: Box) -> np.ndarray:
         pixels = cut_patch(self.frame, box, CLOSE_UP_SIDE, self.rules.padding_value)

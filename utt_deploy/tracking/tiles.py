@@ -33,13 +33,13 @@ class Tiles:
             distances = np.linalg.norm(origins + sides / scale / 2 - boxes.centres(xyxy), axis=1)
             shared = np.tile([scale, *sides, weight], (len(origins), 1))
             rows.append(np.hstack([origins[distances.argsort()], shared]))
-        self._at_old_size = len(rows[0])
+        self.at_old_size = len(rows[0])
         self._rows = np.concatenate(rows)
         self._waited = np.zeros(len(self._rows))
 
     def nearest(self, count: int) -> list[ViewBatch]:
         """Those at the target's old size, from its old place outwards."""
-        return [self._view(index) for index in range(min(count, self._at_old_size))]
+        return [self._view(index) for index in range(min(count, self.at_old_size))]
 
     def next_turn(self) -> ViewBatch:
         self._waited += self._rows[:, -1]

@@ -13,6 +13,7 @@ from utt_deploy.tracking.box import Box
 from utt_deploy.tracking.camera import Moment
 from utt_deploy.tracking.course import Course
 from utt_deploy.tracking.finder import Finder, Review, Search
+from utt_deploy.tracking.fits import Fit
 from utt_deploy.tracking.model import Model
 from utt_deploy.tracking.picked import PickedTargets
 from utt_deploy.tracking.rates import share
@@ -34,6 +35,11 @@ FOLLOW_PRESENCE = 0.5
 SURE_FIT, FAIR_FIT = (0.95, 0.065), (0.5, 0.09)
 # The refiner cannot tell a target from a look-alike, so its likeness is checked this often.
 CHECK_SECONDS = 0.4
+# A fit with this likely error counts as much as the search before it.
+EVEN_ERROR = 0.1
+# A box may have shrunk to a part of its target. So below this likeness, and this often at most, one
+# of twice its size is fitted. That wins if it differs by this IoU, and has this much more likeness.
+PART_LIKENESS, WIDEN_SECONDS, WIDER_IOU, WIDER_MARGIN = 0.78, 0.2, 0.7, 0.03
 
 
 @dataclass
@@ -45,6 +51,7 @@ class Target:
     look: np.ndarray | None = None
     fit_habit: list[float] | None = None
     needed: float = KEEP_PRESENCE
+    widened_at: float = -np.inf
 
 
 class UserTargets(PickedTargets):
@@ -67,7 +74,7 @@ class UserTargets(PickedTargets):
                 target.fit_habit = _habit(own, box, FIT_HABIT_SHARE)
             self.table["target"][-1] = target
             if self._finder:
-                self._finder.put(target_id, sight, xyxy, template, target.look)
+                self._finder.put(target_id, sight, xyxy, target.look)
 
     def remove(self, target_id: int) -> None:
         super().remove(target_id)
@@ -92,12 +99,13 @@ class UserTargets(PickedTargets):
             course.advance(sight.frame, moment, is_visible=visible[row])
             if course.is_worn or self._is_always:
                 (searched if self._needs_search(row) else fitted).append(row)
-        doubtful = self._refine(sight, fitted, *SURE_FIT)
+        doubtful = self._refine(sight, fitted)
         doubtful += self._check(sight, sorted(set(fitted) - set(doubtful)), moment.now)
         if searched := searched + doubtful:
-            self._search(sight, np.array(searched), moment)
+            review = self._search(sight, np.array(searched), moment)
             if self.model.has_refiner:
-                self._refine(sight, [row for row in searched if visible[row]], *FAIR_FIT)
+                self._polish(sight, [row for row in searched if visible[row]])
+                self._widen(sight, dict(zip(searched, review.likeness, strict=True)), moment.now)
         for row in rows.tolist():
             course = targets[row].course
             course.settle(sight.frame, moment.elapsed)
@@ -117,12 +125,10 @@ class UserTargets(PickedTargets):
             return due
         courses = [table["target"][row].course for row in due]
         xyxy = np.array([course.box.xyxy for course in courses])
-        looks = sight.embed(xyxy, for_search=False)
-        seen = Sighting(xyxy, np.ones(len(due)), looks, sight.project(looks))
         doubtful = []
-        for index, suspect in enumerate(self._finder.confirm(sight, np.array(due), seen, now)):
+        for index, suspect in enumerate(self._finder.confirm(sight, due, xyxy, now)):
             if suspect:
-                self._learn(due[index], looks[index])
+                self._learn(due[index], suspect.seen.looks[0])
                 table["score"][due[index]], courses[index].unsearched = suspect.score, 0
             else:
                 doubtful.append(due[index])
@@ -133,21 +139,56 @@ class UserTargets(PickedTargets):
         rate = share(table["target"][row].course.unsearched, LOOK_SECONDS)
         table["drift"][row] += rate * (look - table["template"][row] - table["drift"][row])
 
-    def _refine(self, sight: Sight, rows: list[int], presence: float, error: float) -> list[int]:
-        """Fit these targets' boxes; returns the rows where the fit is not as good as that."""
+    def _fits(self, sight: Sight, rows: list[int], growth: float = 0) -> list[tuple[Course, Fit]]:
+        """Of these targets' boxes, or of larger ones."""
         if not rows:
             return []
-        targets, doubtful = [self.table["target"][row] for row in rows], []
-        fits = sight.refine([one.course.box for one in targets], [one.look for one in targets])
-        for row, target, fit in zip(rows, targets, fits, strict=True):
-            is_box = min(fit.box.width, fit.box.height) > 0
-            if is_box and fit.presence >= presence and fit.error <= error:
-                target.course.fit(fit.box.changed(target.fit_habit), fit.presence)
+        targets = self.table["target"][rows]
+        given = [one.course.box.changed((0, 0, growth, growth)) for one in targets]
+        fits = sight.refine(given, [one.look for one in targets])
+        return [
+            (one.course, fit._replace(box=fit.box.changed(one.fit_habit)))
+            for one, fit in zip(targets, fits, strict=True)
+        ]
+
+    def _refine(self, sight: Sight, rows: list[int]) -> list[int]:
+        """Fit these targets' boxes; returns the rows where the fit leaves a doubt."""
+        doubtful = []
+        for row, (course, fit) in zip(rows, self._fits(sight, rows), strict=True):
+            if fit.is_within(*SURE_FIT):
+                course.fit(fit.box, fit.presence)
             else:
                 doubtful.append(row)
         return doubtful
 
-    def _search(self, sight: Sight, rows: np.ndarray, moment: Moment) -> None:
+    def _polish(self, sight: Sight, rows: list[int]) -> None:
+        """Fit the boxes that a search gave."""
+        for course, fit in self._fits(sight, rows):
+            if fit.is_within(*FAIR_FIT):
+                trust = 1 / (1 + (fit.error / EVEN_ERROR) ** 2)
+                course.fit(course.box.towards(fit.box, trust), fit.presence)
+
+    def _widen(self, sight: Sight, likeness: dict[int, float], now: float) -> None:
+        """Try larger boxes for the rows whose `likeness` is low."""
+        targets, rows = self.table["target"], []
+        for row, value in likeness.items():
+            is_due = now >= targets[row].widened_at + WIDEN_SECONDS
+            if is_due and value < PART_LIKENESS and self.table["visible"][row]:
+                targets[row].widened_at = now
+                rows.append(row)
+        others = {
+            row: fit
+            for row, (course, fit) in zip(rows, self._fits(sight, rows, 1), strict=True)
+            if fit.is_within(0, np.inf) and fit.box.iou(course.box) < WIDER_IOU
+        }
+        if others and self._finder:
+            xyxy = np.array([fit.box.xyxy for fit in others.values()])
+            wider = self._finder.likeness(sight, list(others), xyxy)
+            for (row, fit), value in zip(others.items(), wider, strict=True):
+                if value > likeness[row] + WIDER_MARGIN:
+                    targets[row].course.fit(fit.box, fit.presence)
+
+    def _search(self, sight: Sight, rows: np.ndarray, moment: Moment) -> Review:
         table, targets = self.table, self.table["target"][rows]
         expected = np.array([target.course.box.xyxy for target in targets])
         first, drift = table["template"][rows], table["drift"][rows]
@@ -166,6 +207,7 @@ class UserTargets(PickedTargets):
             if presence > LOOK_PRESENCE:
                 self._learn(row, seen.looks[index])
             (course.jump if review.jumped[index] else course.meet)(box, presence)
+        return review
 
     def _review(
         self, sight: Sight, rows: np.ndarray, seen: Sighting, now: float, *, is_cut: bool
@@ -182,7 +224,7 @@ class UserTargets(PickedTargets):
             needed = max(target.needed, NEW_SHOT_PRESENCE * is_cut)
             visible[index] = seen.presence[index] >= needed
             target.needed = KEEP_PRESENCE if visible[index] else max(needed, RETURN_PRESENCE)
-        return Review(visible, np.zeros(len(rows), bool), seen.presence)
+        return Review(visible, np.zeros(len(rows), bool), seen.presence, np.ones(len(rows)))
 
 
 def _habit(own: Box, picked: Box, kept: float) -> list[float]:
