@@ -9,13 +9,14 @@ from utt_deploy import boxes
 from utt_deploy.tracking.association import match
 from utt_deploy.tracking.box import Box
 from utt_deploy.tracking.identity import Portraits, identify
+from utt_deploy.tracking.model import Model
 from utt_deploy.tracking.rates import share
 from utt_deploy.tracking.sight import Candidates, Sight
 from utt_deploy.tracking.suspects import Rivals, Suspect, distances, examine
 from utt_deploy.tracking.tiles import Tiles
 from utt_deploy.tracking.views import Views
 
-SURVEYED_TILES, APART_IOU = 6, 0.05
+SURVEYED_TILES, APART_IOU = 6, 0.2
 # Most losses end this soon, near the old place, so no tile is searched before.
 BLIP_SECONDS = 0.12
 # What the local search follows with this presence may be the target in a new pose. Tiles then have
@@ -37,6 +38,8 @@ FOUND_PRESENCE, FOUND_EVIDENCE, USUAL_WEIGHT, TYPICAL_LIKENESS = 0.3, 0.71, 0.6,
 NOVELTY, MAX_DISCOUNT, NEW_FRAMES, MIN_HISTORY, HISTORY = 0.06, 0.2, 8, 10, 300
 # Being near the old place is worth this much evidence. The place ages, and its reach is in sizes.
 NEAR_BONUS, PLACE_SECONDS, REACH = 0.15, 0.4, 1.5
+# So soon after a loss, the target is hardly out of that reach, and what is needs more evidence.
+SOON_SECONDS, FAR_PENALTY = 0.8, 0.1
 # What is found away from the old place is on trial for this many rounds of the frame, up to this
 # many tiles, unless its evidence is this far above what was needed.
 TRIAL_ROUNDS, MAX_TRIAL_TILES, SURE_SURPLUS = 3, 16, 0.13
@@ -71,7 +74,7 @@ class Hunt:
         self._portraits, self._close_look = portraits, close_look
         self.place, self.lost_at = memory.xyxy, -np.inf
         self._tiles = Tiles(memory.xyxy, sight.size, sight.rules)
-        self._survey = [(past, memory.xyxy, tile) for tile in self._tiles.nearest(SURVEYED_TILES)]
+        self._memory, self._survey = memory, self._tiles.nearest(SURVEYED_TILES)
         self._rivals = Rivals()
         # The best evidence on each frame of the search.
         self._recent = deque([-1.0], HISTORY)
@@ -93,6 +96,8 @@ class Hunt:
         if len(self._recent) > NEW_FRAMES + MIN_HISTORY:
             usual = max(list(self._recent)[:-NEW_FRAMES])
             needed = min(max(usual + NOVELTY, needed - MAX_DISCOUNT), needed)
+        if now - self.lost_at < SOON_SECONDS and distances(suspect.seen.xyxy, self.place) > REACH:
+            needed += FAR_PENALTY
         if found + bonus < needed:
             return False
         self._held = suspect.evidence
@@ -108,7 +113,7 @@ class Hunt:
     def search(self, sight: Sight, now: float) -> Suspect | None:
         """Take one more tile; returns the target if it is there."""
         if self._survey:
-            self._find_rivals(*self._survey.pop(0))
+            self._find_rivals(sight.model, self._survey.pop(0))
             return None
         self._recent.append(-1.0)
         found = sight.search(self._tiles.next_turn(), self._template)
@@ -145,7 +150,12 @@ class Hunt:
                 return examine(sight, found.xyxy[best], self._template, self._portraits)
         return None
 
-    def _find_rivals(self, past: Sight, own: np.ndarray, tile: Views) -> None:
+    def _find_rivals(self, model: Model, tile: Views) -> None:
+        # The target is painted out, or it would draw every candidate to itself.
+        own, frame = self._memory.xyxy, self._memory.frame.copy()
+        left, top, right, bottom = own[0].clip(0).astype(int)
+        frame[top:bottom, left:right] = model.bundle.views.padding_value
+        past = Sight(model, frame)
         found = past.search(tile, self._template)
         is_apart = boxes.paired_iou(found.xyxy, own) < APART_IOU
         xyxy = found.xyxy[is_apart]

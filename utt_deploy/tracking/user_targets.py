@@ -39,7 +39,7 @@ CHECK_SECONDS = 0.4
 EVEN_ERROR = 0.1
 # A box may have shrunk to a part of its target. So below this likeness, and this often at most, one
 # of twice its size is fitted. That wins if it differs by this IoU, and has this much more likeness.
-PART_LIKENESS, WIDEN_SECONDS, WIDER_IOU, WIDER_MARGIN = 0.78, 0.2, 0.7, 0.03
+PART_LIKENESS, WIDEN_SECONDS, WIDER_IOU, WIDER_MARGIN = 0.7, 0.2, 0.7, 0.03
 
 
 @dataclass
