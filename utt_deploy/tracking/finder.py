@@ -18,13 +18,11 @@ Search = Literal["lost", "always", "never"]
 # More lost targets than this take turns, which bounds the time of a frame.
 MAX_HUNTS_A_FRAME = 2
 # A frame is remembered this often for the targets that are clear in it. The others get it once
-# theirs is old, so that few frames are kept.
+# they have been held for long without one, so that few frames are kept.
 REMEMBER_SECONDS, MAX_MEMORY_SECONDS = 0.4, 3.0
 REMEMBER_PRESENCE, REMEMBER_LIKENESS = 0.9, 0.7
 # With less evidence, a held target has become something else. Unbroken flow adds to it.
 KEEP_EVIDENCE, FLOW_EVIDENCE = 0.48, 0.1
-# So has one whose flow broke, and whose likeness is this far below its usual one.
-MAX_FALL = 0.25
 # How much more evidence another object needs, to replace the one that is held.
 SWITCH_MARGIN = 0.1
 
@@ -46,6 +44,7 @@ class Case:
     memory: Memory
     close_look: np.ndarray | None
     remembered_at: float = 0.0
+    missed_at: float = 0.0
     hunt: Hunt | None = None
     turn: int = 0
     context: np.ndarray | None = None
@@ -151,7 +150,8 @@ class Finder:
 
     def _remember(self, sight: Sight, case: Case, held: Suspect, now: float) -> None:
         is_clear = held.seen.presence[0] > REMEMBER_PRESENCE and held.likeness > REMEMBER_LIKENESS
-        if now - case.remembered_at < (REMEMBER_SECONDS if is_clear else MAX_MEMORY_SECONDS):
+        is_overdue = now - max(case.remembered_at, case.missed_at) >= MAX_MEMORY_SECONDS
+        if not (is_overdue or (is_clear and now - case.remembered_at >= REMEMBER_SECONDS)):
             return
         if self._remembered_at != now:
             if now - self._remembered_at < REMEMBER_SECONDS / 2:
@@ -164,6 +164,7 @@ class Finder:
         hunt = case.hunt = case.hunt or Hunt(
             sight, self._looks(row), case.portraits, case.memory, case.close_look
         )
+        case.missed_at = now
         if is_cut:
             hunt.lost_at = -np.inf
         elif self._table["visible"][row]:
@@ -195,4 +196,4 @@ class Finder:
 def _is_kept(suspect: Suspect, portraits: Portraits, *, has_flowed: bool) -> bool:
     if has_flowed:
         return suspect.evidence + FLOW_EVIDENCE >= KEEP_EVIDENCE
-    return suspect.evidence >= KEEP_EVIDENCE and suspect.likeness > portraits.usual - MAX_FALL
+    return suspect.evidence >= KEEP_EVIDENCE and portraits.is_usual(suspect.likeness)

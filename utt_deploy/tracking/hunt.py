@@ -36,8 +36,9 @@ FIT_WEIGHT, USUAL_ERROR, MAX_FIT_SUPPORT = 2.0, 0.05, 0.05
 FOUND_PRESENCE, FOUND_EVIDENCE, USUAL_WEIGHT, TYPICAL_LIKENESS = 0.3, 0.71, 0.6, 0.85
 # Less evidence will do if it is new: well above all that earlier frames of the search showed.
 NOVELTY, MAX_DISCOUNT, NEW_FRAMES, MIN_HISTORY, HISTORY = 0.06, 0.2, 8, 10, 300
-# Being near the old place is worth this much evidence. The place ages, and its reach is in sizes.
-NEAR_BONUS, PLACE_SECONDS, REACH = 0.15, 0.4, 1.5
+# Being near the old place is worth this much evidence. The place ages, down to a share of that,
+# and its reach is in sizes.
+NEAR_BONUS, PLACE_SECONDS, LASTING_SHARE, REACH = 0.15, 0.4, 0.3, 1.5
 # So soon after a loss, the target is hardly out of that reach, and what is needs more evidence.
 SOON_SECONDS, FAR_PENALTY = 0.8, 0.1
 # What is found away from the old place is on trial for this many rounds of the frame, up to this
@@ -86,6 +87,7 @@ class Hunt:
 
     def recognises(self, sight: Sight, suspect: Suspect, now: float, support: float = 0) -> bool:
         bonus = self._bonus(suspect.seen.xyxy, now).item()
+        bonus *= self._portraits.is_usual(suspect.likeness)
         if suspect.seen.presence[0] < FOUND_PRESENCE or self._rivals.rule_out(suspect, now, bonus):
             return False
         found, needed = suspect.evidence + support, self._needed
@@ -167,7 +169,8 @@ class Hunt:
                 self._rivals.add(rival.identity[None], rival.seen.xyxy)
 
     def _bonus(self, xyxy: np.ndarray, now: float) -> np.ndarray:
-        return closeness(xyxy, self.place) * (1 - share(now - self.lost_at, PLACE_SECONDS))
+        freshness = 1 - share(now - self.lost_at, PLACE_SECONDS)
+        return closeness(xyxy, self.place) * max(freshness, LASTING_SHARE)
 
 
 def closeness(xyxy: np.ndarray, before: np.ndarray) -> np.ndarray:

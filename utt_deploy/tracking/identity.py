@@ -16,6 +16,8 @@ BRIGHTNESS_STEP, HUE_EDGES = 52, (-30, -12, -4, 4, 12, 30)
 RECENT_PORTRAITS, JUDGING_PORTRAITS = 6, 3
 # A target's usual likeness starts at this, and follows each new one at this rate.
 FIRST_LIKENESS, USUAL_RATE = 0.82, 0.3
+# What is suddenly this far below it is another object.
+MAX_FALL = 0.25
 
 _LEVELS, _HUES = np.arange(256), len(HUE_EDGES) + 1
 _HUE_BINS = np.digitize(_LEVELS - 128, HUE_EDGES)
@@ -65,6 +67,9 @@ class Portraits:
 
     def likeness(self, identity: np.ndarray) -> float:
         return float(np.sort(self._identities @ identity)[-JUDGING_PORTRAITS:].mean())
+
+    def is_usual(self, likeness: float) -> bool:
+        return likeness > self.usual - MAX_FALL
 
     def get_used_to(self, likeness: float) -> None:
         self.usual += USUAL_RATE * (likeness - self.usual)

@@ -38,8 +38,8 @@ CHECK_SECONDS = 0.4
 # A fit with this likely error counts as much as the search before it.
 EVEN_ERROR = 0.1
 # A box may have shrunk to a part of its target. So below this likeness, and this often at most, one
-# of twice its size is fitted. That wins if it differs by this IoU, and has this much more likeness.
-PART_LIKENESS, WIDEN_SECONDS, WIDER_IOU, WIDER_MARGIN = 0.7, 0.2, 0.7, 0.03
+# of twice its size is fitted. That wins if it differs by this IoU, and has more likeness.
+PART_LIKENESS, WIDEN_SECONDS, WIDER_IOU = 0.7, 0.2, 0.7
 
 
 @dataclass
@@ -185,7 +185,7 @@ class UserTargets(PickedTargets):
             xyxy = np.array([fit.box.xyxy for fit in others.values()])
             wider = self._finder.likeness(sight, list(others), xyxy)
             for (row, fit), value in zip(others.items(), wider, strict=True):
-                if value > likeness[row] + WIDER_MARGIN:
+                if value > likeness[row]:
                     targets[row].course.fit(fit.box, fit.presence)
 
     def _search(self, sight: Sight, rows: np.ndarray, moment: Moment) -> Review:
