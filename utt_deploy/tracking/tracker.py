@@ -35,6 +35,8 @@ Policy = Literal["default", "paper"]
 MAX_TARGETS = 2000
 MAX_COAST_SECONDS = 0.5
 
+_SOURCES = np.array(["detector", "user"])
+
 log = logging.getLogger(__name__)
 
 
@@ -242,26 +244,20 @@ class Tracker:
     @property
     def tracks(self) -> Tracks:
         """What the last `update` returned, with the targets added and removed since."""
-        frame_size = np.zeros(2) if self._frame_size is None else self._frame_size
         picked, detected = self._picked.table, self._detected.table
-        shown = self._detected.active()
-        if picked["visible"].any() and shown.any():
-            overlaps = boxes.iou(detected["xyxy"], picked["xyxy"][picked["visible"]])
-            shown &= overlaps.max(1) < SAME_OBJECT_IOU
-        ids, xyxy, scores, labels = (
-            np.concatenate([picked[name], detected[name][shown]])
-            for name in ("id", "xyxy", "score", "label")
-        )
-        order = ids.argsort()
-        is_user = order < len(picked)
-        visible = np.concatenate([picked["visible"], shown[shown]])
-        return Tracks(
-            ids=ids[order],
-            xyxy=(xyxy if self._is_paper else boxes.clip(xyxy, frame_size))[order].astype(
-                np.float32
-            ),
-            scores=scores[order].astype(np.float32),
-            labels=labels[order].astype(str),
-            sources=np.where(is_user, "user", "detector"),
-            visible=visible[order],
-        )
+        names = "id", "xyxy", "score", "label"
+        columns = [picked[name] for name in (*names, "visible")]
+        if len(detected):
+            shown = self._detected.active()
+            if picked["visible"].any():
+                overlaps = boxes.iou(detected["xyxy"], picked["xyxy"][picked["visible"]])
+                shown &= overlaps.max(1) < SAME_OBJECT_IOU
+            others = [*(detected[name][shown] for name in names), shown[shown]]
+            columns = [np.concatenate(pair) for pair in zip(columns, others, strict=True)]
+        order = columns[0].argsort()
+        ids, xyxy, scores, labels, visible = (column.take(order, 0) for column in columns)
+        if self._frame_size is not None and not self._is_paper:
+            xyxy = boxes.clip(xyxy, self._frame_size)
+        sources = _SOURCES.take(order < len(picked))
+        xyxy, scores = xyxy.astype(np.float32), scores.astype(np.float32)
+        return Tracks(ids, xyxy, scores, labels.astype(str), sources, visible)
