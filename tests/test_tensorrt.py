@@ -77,10 +77,11 @@ def test_a_steady_job_is_one_upload_one_launch_and_one_download(model, gpu, mode
     else:
         for box in truth(0, paths):
             tracker.add_target(frames[0], xyxy=box)
-    for number in range(1, 71):
+    # Long enough for the rarest job to be captured, which takes one more wait.
+    for number in range(1, 121):
         tracker.update(frames[number % 2])
     jobs = []
-    for number in range(71, 91):
+    for number in range(121, 141):
         gpu.counts.clear()
         before = gpu.uploaded
         assert tracker.update(frames[number % 2]).visible.sum() == count
