@@ -4,4 +4,4 @@ set -euo pipefail
 source "$(dirname "$0")/setup.sh"
 setup export,eval,dev
 cd "$root"
-pytest "$@"
+pytest --numprocesses 2 --dist loadgroup "$@"

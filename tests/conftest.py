@@ -1,5 +1,6 @@
 import hashlib
 import os
+import re
 import shutil
 import signal
 from pathlib import Path
@@ -20,6 +21,15 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 # A shell starts a background job with Ctrl-C ignored, and some tests send it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """Two halves for two workers, so that only one of them exports the paper's model."""
+    if config.pluginmanager.hasplugin("xdist"):
+        for item in items:
+            is_paper = re.search(r"paper|test_(gpu|hub_detectors|tensorrt)\.py", item.nodeid)
+            item.add_marker(pytest.mark.xdist_group("paper" if is_paper else "nano"))
 
 
 @pytest.fixture(scope="session", autouse=True)
