@@ -1,6 +1,5 @@
 import hashlib
 import os
-import re
 import shutil
 import signal
 from pathlib import Path
@@ -28,14 +27,17 @@ def pytest_collection_modifyitems(config, items):
     """Two halves for two workers, so that only one of them exports the paper's model."""
     if config.pluginmanager.hasplugin("xdist"):
         for item in items:
-            is_paper = re.search(r"paper|test_(gpu|hub_detectors|tensorrt)\.py", item.nodeid)
-            item.add_marker(pytest.mark.xdist_group("paper" if is_paper else "nano"))
+            is_large = "paper" in item.nodeid or "train" in item.nodeid
+            item.add_marker(pytest.mark.xdist_group("large" if is_large else "small"))
 
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
+    base = tmp_path_factory.getbasetemp()
+    # The workers' folders lie side by side, and they share one export.
+    cache = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache"
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("UTT_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("UTT_CACHE", str(cache))
         patch.setenv("HF_HUB_OFFLINE", "1")
         yield
 

@@ -95,7 +95,7 @@ STAND_INS = {
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda p: p.name)
-def test_commands_run(page, model, request, monkeypatch):
+def test_commands_run(page, request, monkeypatch):
     unsure = {"points": [], "score": 0}
     monkeypatch.setattr(outliner.Outliner, "__init__", lambda *_: None)
     monkeypatch.setattr(outliner.Outliner, "outlines", lambda _, __, xyxy: [unsure] * len(xyxy))
@@ -108,8 +108,8 @@ def test_commands_run(page, model, request, monkeypatch):
             elif (
                 word.startswith("engines/") and program != "utt-export" and not Path(word).exists()
             ):
-                is_paper = word == "engines/model"
-                bundle = (request.getfixturevalue("paper_model") if is_paper else model).bundle
+                fixture = "paper_model" if word == "engines/model" else "model"
+                bundle = request.getfixturevalue(fixture).bundle
                 Path("engines").mkdir(exist_ok=True)
                 Path(word).symlink_to(bundle.folder)
         if program == "python":
