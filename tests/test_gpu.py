@@ -12,6 +12,7 @@ from scene import unified_run
 
 from utt_deploy import BackendError, Model
 from utt_deploy.backends import open_backend
+from utt_deploy.backends.gpu import LIBRARIES, open_gpu
 
 BACKENDS = ["tensorrt", "pycuda", "onnxruntime", "torch"]
 REQUIRED = os.environ.get("UTT_REQUIRE_GPU", "").lower().replace(",", " ").split()
@@ -61,3 +62,31 @@ def test_lower_precision(backend, lowered):
     if (backend, lowered.precision) == ("torch", "int8"):
         pytest.skip("PyTorch runs no int8 bundle")
     check_against_the_cpu(lowered, backend)
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_memory_and_captures_of_a_cuda_library(library, monkeypatch):
+    """All that TensorRT's runner asks of CUDA, which can be checked without TensorRT."""
+    monkeypatch.setenv("UTT_CUDA", library)
+    try:
+        gpu = open_gpu()
+    except (BackendError, ImportError) as error:
+        pytest.skip(str(error))
+
+    def round_trips(size):
+        with gpu.current():
+            memory, sent, back = gpu.allocate(size), *map(gpu.allocate_pinned, [size] * 2)
+
+            def enqueue():
+                gpu.upload(memory.address, sent)
+                gpu.download(back, memory.address)
+
+            replay = gpu.capture(enqueue) if gpu.can_capture else enqueue
+            for seed, launch in enumerate([enqueue, replay, replay]):
+                sent[:] = np.random.default_rng(seed).integers(0, 256, size)
+                launch()
+                gpu.synchronise()
+                np.testing.assert_array_equal(back, sent)
+
+    with ThreadPoolExecutor(1) as pool:  # Not the thread that opened it.
+        list(pool.map(round_trips, [1, 1920 * 1080 * 3]))
