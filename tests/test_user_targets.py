@@ -174,3 +174,23 @@ def test_a_target_is_missed_on_the_very_frame_that_hides_it(tracker, frames_befo
     for number in range(frames_before):
         assert tracker.update(picture(number)).visible[0]
     assert not tracker.update(picture(frames_before, hidden=[0])).visible[0]
+
+
+@pytest.mark.parametrize(
+    "arrange",
+    [
+        lambda image: np.pad(image, ((3, 3), (5, 5), (0, 0)))[3:-3, 5:-5],
+        lambda image: image[::-1].copy()[::-1],
+        lambda image: image[..., ::-1].copy()[..., ::-1],
+        np.asfortranarray,
+    ],
+    ids=["slice", "bottom-up", "reversed channels", "columns first"],
+)
+def test_the_layout_of_a_frame_in_memory_changes_nothing(model, arrange):
+    def follow(frames):
+        tracker = Tracker(model, mode="sot")
+        tracker.add_target(frames[0], xyxy=truth(0)[0])
+        return [tracker.update(frame).xyxy for frame in frames]
+
+    frames = [picture(number, hidden=[0] * (3 < number < 12)) for number in range(16)]
+    np.testing.assert_array_equal(follow(list(map(arrange, frames))), follow(frames))

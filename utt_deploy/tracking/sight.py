@@ -49,10 +49,11 @@ class Sight:
 
     def __init__(self, model: Model, frame: np.ndarray) -> None:
         self.model, self.rules = model, model.bundle.views
-        # OpenCV would copy a strided frame once for every view.
-        self.frame = np.ascontiguousarray(frame)
-        self.size = np.array(frame.shape[1::-1], float)
         is_resident = model.is_resident and max(frame.shape) <= self.rules.max_cropped_side
+        # OpenCV reads rows with gaps between them in place, but copies other layouts for each view.
+        has_whole_rows = frame.strides[1:] == (3, 1) and frame.strides[0] >= 3 * frame.shape[1]
+        self.frame = frame if has_whole_rows and not is_resident else np.ascontiguousarray(frame)
+        self.size = np.array(frame.shape[1::-1], float)
         self._resident = Resident(self.frame) if is_resident else None
         self._frame_maps: Tensors = {}
 
