@@ -1,6 +1,8 @@
 """Looking for one target anywhere in the frame, and telling it from what resembles it."""
 
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +11,6 @@ from utt_deploy import boxes
 from utt_deploy.tracking.association import match
 from utt_deploy.tracking.box import Box
 from utt_deploy.tracking.identity import Portraits, identify
-from utt_deploy.tracking.model import Model
 from utt_deploy.tracking.rates import share
 from utt_deploy.tracking.sight import Candidates, Sight
 from utt_deploy.tracking.suspects import Rivals, Suspect, distances, examine
@@ -53,6 +54,17 @@ class Memory(NamedTuple):
 
     frame: np.ndarray
     xyxy: np.ndarray
+
+    @contextmanager
+    def painted_out(self, grey: int) -> Iterator[np.ndarray]:
+        """The frame without the target, for the block only, since other targets share it."""
+        left, top, right, bottom = self.xyxy[0].clip(0).astype(int)
+        region = self.frame[top:bottom, left:right]
+        saved, region[:] = region.copy(), grey
+        try:
+            yield self.frame
+        finally:
+            region[:] = saved
 
 
 class Hunt:
@@ -115,7 +127,9 @@ class Hunt:
     def search(self, sight: Sight, now: float) -> Suspect | None:
         """Take one more tile; returns the target if it is there."""
         if self._survey:
-            self._find_rivals(sight.model, self._survey.pop(0))
+            # The target is painted out, or it would draw every candidate to itself.
+            with self._memory.painted_out(sight.rules.padding_value) as frame:
+                self._find_rivals(Sight(sight.model, frame), self._survey.pop(0))
             return None
         self._recent.append(-1.0)
         found = sight.search(self._tiles.next_turn(), self._template)
@@ -152,12 +166,8 @@ class Hunt:
                 return examine(sight, found.xyxy[best], self._template, self._portraits)
         return None
 
-    def _find_rivals(self, model: Model, tile: Views) -> None:
-        # The target is painted out, or it would draw every candidate to itself.
-        own, frame = self._memory.xyxy, self._memory.frame.copy()
-        left, top, right, bottom = own[0].clip(0).astype(int)
-        frame[top:bottom, left:right] = model.bundle.views.padding_value
-        past = Sight(model, frame)
+    def _find_rivals(self, past: Sight, tile: Views) -> None:
+        own = self._memory.xyxy
         found = past.search(tile, self._template)
         is_apart = boxes.paired_iou(found.xyxy, own) < APART_IOU
         xyxy = found.xyxy[is_apart]
