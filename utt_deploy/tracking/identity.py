@@ -37,7 +37,7 @@ def identify(frame: np.ndarray, xyxy: np.ndarray, projections: np.ndarray) -> np
     for row, box in zip(shares, xyxy.tolist(), strict=True):
         pixels = cv2.cvtColor(cut_patch(frame, Box.of(box))[INSIDE, INSIDE], cv2.COLOR_BGR2YCrCb)
         bins = cv2.transform(cv2.LUT(pixels, _BINS), np.ones((1, 3)))
-        row[:] = np.bincount(bins.ravel(), _WEIGHTS, _BIN_COUNT)
+        row[:] = np.bincount(bins.ravel().astype(np.intp), _WEIGHTS, _BIN_COUNT)
     weight = COLOUR_SHARE * _colourfulness(frame)
     # With square roots, the dot product of two histograms is their Bhattacharyya coefficient.
     return np.concatenate([projections * (1 - weight) ** 0.5, np.sqrt(weight * shares)], 1)

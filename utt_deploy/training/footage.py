@@ -110,7 +110,7 @@ class Footage:
             clear = np.flatnonzero(video.visible > TEMPLATE_VISIBLE)
             # A test set has a box only on the first frame.
             if len(clear) and video.frames.max() > 0:
-                return video, rng.choice(clear)
+                return video, int(rng.choice(clear))
         raise InputError(f"{sequence.name} and the other sequences have no boxes past frame 1")
 
 
