@@ -121,21 +121,6 @@ def test_a_steady_target_is_not_exchanged_for_a_neighbour(model, changed_rows, i
     assert {tracker.update(moved).visible[0] for _ in range(30)} == {is_kept}
 
 
-def test_a_box_that_shrank_to_a_part_grows_back(model):
-    path, tracker = np.array([[400, 200, 120, 50, 0, 0]]), Tracker(model, mode="sot")
-    whole, background = shot(0, path), shot(0, path, hidden=[0])
-    tracker.add_target(whole, xyxy=truth(0, path)[0])
-    for number in range(-14, 50):
-        edge, image = 400 + int(120 * np.clip(1 - 0.04 * number, 0.3, 1)), whole.copy()
-        image[:, edge:] = background[:, edge:]
-        tracks = tracker.update(image)
-    assert overlaps(tracks.xyxy, truth(0, path)) < 0.5
-    # Its likeness is checked within half a second.
-    later = [tracker.update(whole) for _ in range(15)]
-    assert all(tracks.visible[0] for tracks in later)
-    assert overlaps(later[-1].xyxy, truth(0, path)) > 0.8
-
-
 @pytest.mark.parametrize(("when", "count"), [("lost", 0), ("always", 5), ("never", 0)])
 def test_when_the_search_runs(model, searches, when, count):
     tracker, tracks = held(model, search=when)

@@ -33,7 +33,6 @@ class Review(NamedTuple):
     visible: np.ndarray
     jumped: np.ndarray
     scores: np.ndarray
-    likeness: np.ndarray
 
 
 @dataclass
@@ -73,10 +72,6 @@ class Finder:
     def is_on_trial(self, row: int) -> bool:
         hunt = self._cases[self._table["id"].item(row)].hunt
         return hunt is not None and hunt.is_on_trial
-
-    def likeness(self, sight: Sight, rows: list[int], xyxy: np.ndarray) -> list[float]:
-        """Of each box to the target of its row."""
-        return [one.likeness for one in self._compare(sight, rows, sight.describe(xyxy))[1]]
 
     def confirm(
         self, sight: Sight, rows: list[int], xyxy: np.ndarray, now: float
@@ -136,8 +131,7 @@ class Finder:
             suspects[index], visible[index], jumped[index] = other, True, True
             for column, value in zip(seen, other.seen, strict=True):
                 column[index] = value[0]
-        scores, likeness = np.transpose([(one.score, one.likeness) for one in suspects])
-        return Review(visible, jumped, scores, likeness)
+        return Review(visible, jumped, np.array([suspect.score for suspect in suspects]))
 
     def _compare(
         self, sight: Sight, rows: list[int] | np.ndarray, seen: Sighting

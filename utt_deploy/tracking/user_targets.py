@@ -37,9 +37,6 @@ SURE_FIT, FAIR_FIT = (0.95, 0.065), (0.5, 0.09)
 CHECK_SECONDS = 0.4
 # A fit with this likely error counts as much as the search before it.
 EVEN_ERROR = 0.1
-# A box may have shrunk to a part of its target. So below this likeness, and this often at most, one
-# of twice its size is fitted. That wins if it differs by this IoU, and has more likeness.
-PART_LIKENESS, WIDEN_SECONDS, WIDER_IOU = 0.7, 0.2, 0.7
 
 
 @dataclass
@@ -51,7 +48,6 @@ class Target:
     look: np.ndarray | None = None
     fit_habit: list[float] | None = None
     needed: float = KEEP_PRESENCE
-    widened_at: float = -np.inf
 
 
 class UserTargets(PickedTargets):
@@ -102,10 +98,9 @@ class UserTargets(PickedTargets):
         doubtful = self._refine(sight, fitted)
         doubtful += self._check(sight, sorted(set(fitted) - set(doubtful)), moment.now)
         if searched := searched + doubtful:
-            review = self._search(sight, np.array(searched), moment)
+            self._search(sight, np.array(searched), moment)
             if self.model.has_refiner:
                 self._polish(sight, [row for row in searched if visible[row]])
-                self._widen(sight, dict(zip(searched, review.likeness, strict=True)), moment.now)
         for row in rows.tolist():
             course = targets[row].course
             course.settle(sight.frame, moment.elapsed)
@@ -139,13 +134,11 @@ class UserTargets(PickedTargets):
         rate = share(table["target"][row].course.unsearched, LOOK_SECONDS)
         table["drift"][row] += rate * (look - table["template"][row] - table["drift"][row])
 
-    def _fits(self, sight: Sight, rows: list[int], growth: float = 0) -> list[tuple[Course, Fit]]:
-        """Of these targets' boxes, or of larger ones."""
+    def _fits(self, sight: Sight, rows: list[int]) -> list[tuple[Course, Fit]]:
         if not rows:
             return []
         targets = self.table["target"][rows]
-        given = [one.course.box.changed((0, 0, growth, growth)) for one in targets]
-        fits = sight.refine(given, [one.look for one in targets])
+        fits = sight.refine([one.course.box for one in targets], [one.look for one in targets])
         return [
             (one.course, fit._replace(box=fit.box.changed(one.fit_habit)))
             for one, fit in zip(targets, fits, strict=True)
@@ -168,27 +161,7 @@ class UserTargets(PickedTargets):
                 trust = 1 / (1 + (fit.error / EVEN_ERROR) ** 2)
                 course.fit(course.box.towards(fit.box, trust), fit.presence)
 
-    def _widen(self, sight: Sight, likeness: dict[int, float], now: float) -> None:
-        """Try larger boxes for the rows whose `likeness` is low."""
-        targets, rows = self.table["target"], []
-        for row, value in likeness.items():
-            is_due = now >= targets[row].widened_at + WIDEN_SECONDS
-            if is_due and value < PART_LIKENESS and self.table["visible"][row]:
-                targets[row].widened_at = now
-                rows.append(row)
-        others = {
-            row: fit
-            for row, (course, fit) in zip(rows, self._fits(sight, rows, 1), strict=True)
-            if fit.is_within(0, np.inf) and fit.box.iou(course.box) < WIDER_IOU
-        }
-        if others and self._finder:
-            xyxy = np.array([fit.box.xyxy for fit in others.values()])
-            wider = self._finder.likeness(sight, list(others), xyxy)
-            for (row, fit), value in zip(others.items(), wider, strict=True):
-                if value > likeness[row]:
-                    targets[row].course.fit(fit.box, fit.presence)
-
-    def _search(self, sight: Sight, rows: np.ndarray, moment: Moment) -> Review:
+    def _search(self, sight: Sight, rows: np.ndarray, moment: Moment) -> None:
         table, targets = self.table, self.table["target"][rows]
         expected = np.array([target.course.box.xyxy for target in targets])
         first, drift = table["template"][rows], table["drift"][rows]
@@ -207,7 +180,6 @@ class UserTargets(PickedTargets):
             if presence > LOOK_PRESENCE:
                 self._learn(row, seen.looks[index])
             (course.jump if review.jumped[index] else course.meet)(box, presence)
-        return review
 
     def _review(
         self, sight: Sight, rows: np.ndarray, seen: Sighting, now: float, *, is_cut: bool
@@ -224,7 +196,7 @@ class UserTargets(PickedTargets):
             needed = max(target.needed, NEW_SHOT_PRESENCE * is_cut)
             visible[index] = seen.presence[index] >= needed
             target.needed = KEEP_PRESENCE if visible[index] else max(needed, RETURN_PRESENCE)
-        return Review(visible, np.zeros(len(rows), bool), seen.presence, np.ones(len(rows)))
+        return Review(visible, np.zeros(len(rows), bool), seen.presence)
 
 
 def _habit(own: Box, picked: Box, kept: float) -> list[float]:
