@@ -23,6 +23,8 @@ BLIP_SECONDS = 0.12
 # What the local search follows with this presence may be the target in a new pose. Tiles then have
 # less to offer, and get only one frame in a few.
 FAIR_PRESENCE, FAIR_TURNS = 0.7, 3
+# A lost target gets this many pixels of tiles a frame on average, so large ones leave frames out.
+PIXELS_A_FRAME = 110_000
 # The picked look cannot have drifted, so it has this share of the template.
 FIRST_SHARE = 0.5
 # A candidate with less confidence is not worth a closer look.
@@ -91,7 +93,7 @@ class Hunt:
         self._rivals = Rivals()
         # The best evidence on each frame of the search.
         self._recent = deque([-1.0], HISTORY)
-        self._trials, self._held, self._fair_frames = 0, 0.0, 0
+        self._trials, self._held, self._fair_frames, self._owed_pixels = 0, 0.0, 0, 0
 
     @property
     def is_on_trial(self) -> bool:
@@ -122,17 +124,22 @@ class Hunt:
     def wants_tile(self, followed: Suspect, now: float) -> bool:
         """Whether to `search` on this frame, in which the target is not visible."""
         self._fair_frames = (self._fair_frames + 1) * (followed.seen.presence[0] >= FAIR_PRESENCE)
-        return now - self.lost_at >= BLIP_SECONDS and self._fair_frames % FAIR_TURNS == 0
+        self._owed_pixels = max(self._owed_pixels, 0) - PIXELS_A_FRAME
+        is_due = now - self.lost_at >= BLIP_SECONDS and self._owed_pixels <= 0
+        return is_due and self._fair_frames % FAIR_TURNS == 0
 
     def search(self, sight: Sight, now: float) -> Suspect | None:
         """Take one more tile; returns the target if it is there."""
-        if self._survey:
+        is_survey = bool(self._survey)
+        tile = self._survey.pop(0) if is_survey else self._tiles.next_turn()
+        self._owed_pixels += tile.width * tile.height
+        if is_survey:
             # The target is painted out, or it would draw every candidate to itself.
             with self._memory.painted_out(sight.rules.padding_value) as frame:
-                self._find_rivals(Sight(sight.model, frame), self._survey.pop(0))
+                self._find_rivals(Sight(sight.model, frame), tile)
             return None
         self._recent.append(-1.0)
-        found = sight.search(self._tiles.next_turn(), self._template)
+        found = sight.search(tile, self._template)
         best = select(found, self._bonus(found.xyxy, now) - self._rivals.are_at(found.xyxy, now))
         if not (suspect := self._closer_look(sight, found, best, self._needed - MAX_DISCOUNT)):
             return None
