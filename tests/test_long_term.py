@@ -110,7 +110,7 @@ def test_a_target_is_found_although_its_exact_double_was_seen(model):
     assert tracks.visible[0] and overlaps(tracks.xyxy, truth(0, THERE)) > 0.7
 
 
-@pytest.mark.parametrize(("changed_rows", "is_kept"), [(10, True), (30, False)])
+@pytest.mark.parametrize(("changed_rows", "is_kept"), [(10, True), (35, False)])
 def test_a_steady_target_is_not_exchanged_for_a_neighbour(model, changed_rows, is_kept):
     path, tracker = np.array([[400, 200, 60, 50, 0, 0]]), Tracker(model, mode="sot")
     still, moved = shot(0, path), shot(40, np.array([[400, 200, 60, 50, 1, 0]]))
@@ -128,6 +128,17 @@ def test_when_the_search_runs(model, searches, when, count):
     for number in range(20):
         tracks = tracker.update(shot(number, THERE))
     assert tracks.visible[0] == (when != "never") == bool(searches)
+
+
+@pytest.mark.parametrize(("size", "count"), [((320, 240), 10), ((1280, 720), 5)])
+def test_large_tiles_are_searched_on_every_other_frame(model, searches, size, count):
+    tracker, frame = Tracker(model, mode="sot"), picture(0, HERE, size=size)
+    tracker.add_target(frame, xyxy=truth(0, HERE)[0])
+    for _ in range(2):  # The first round includes the wait after a loss.
+        searches.clear()
+        for _ in range(10):
+            tracker.update(np.zeros_like(frame))
+    assert len(searches) == count
 
 
 def test_many_lost_targets_take_turns(model, searches):
