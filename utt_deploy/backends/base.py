@@ -52,6 +52,11 @@ class Backend(ABC):
     def __init__(self) -> None:
         self.widened: set[str] = set()
 
+    @property
+    def onnx_device(self) -> str:
+        """Where the graphs of `load` run."""
+        return self.device
+
     @abstractmethod
     def load(self, graph: GraphFile) -> Graph:
         """Make one ONNX file ready to run."""

@@ -41,6 +41,8 @@ class OnnxRuntime(Backend):
         # The first is slower on a CPU than its parts; the second can crash on an fp16 graph.
         unwanted = ["SkipLayerNormFusion"] * (self.device == "cpu")
         unwanted += ["NchwcTransformer"] * (graph.precision == "fp16")
+        # This one would move a ResNet's first pooling into int8, where it is five times slower.
+        unwanted += ["QDQPropagationTransformer"] * (self.device == "cpu")
         try:
             return Session(self, self._start(source, options, unwanted), graph.outputs)
         except BackendError:

@@ -50,9 +50,13 @@ class PyTorch(Backend):
         if threads:
             torch.set_num_threads(threads)
 
+    @property
+    def onnx_device(self) -> str:
+        return "cpu"
+
     def load(self, graph: GraphFile) -> Graph:
         log.info("PyTorch cannot run ONNX, so the detector runs with onnxruntime on cpu")
-        return open_backend("onnxruntime", "cpu", self.threads).load(graph)
+        return open_backend("onnxruntime", self.onnx_device, self.threads).load(graph)
 
     def load_bundle(self, bundle: Bundle, names: Iterable[str]) -> dict[str, Graph]:
         if bundle.precision == "int8":

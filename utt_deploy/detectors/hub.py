@@ -19,10 +19,20 @@ USUAL_SIZE = [1, 384, 672, 3]
 MIN_SIDE, MAX_SIDE, SIDE_MULTIPLE = 128, 1344, 32
 
 
+def write_description(graph: GraphFile, labels: list[str]) -> None:
+    description = {"labels": labels, "graph": graph.to_json()}
+    graph.path.with_name(DESCRIPTION).write_text(json.dumps(description), encoding="utf-8")
+
+
+def read_description(folder: Path) -> tuple[GraphFile, list[str]]:
+    description = json.loads((folder / DESCRIPTION).read_bytes())
+    return GraphFile.from_json(folder, description["graph"]), description["labels"]
+
+
 class HubDetector:
     default_interval = 10
 
-    def __init__(self, source: str, backend: Backend) -> None:
+    def __init__(self, source: str, backend: Backend, *, int8: bool = False) -> None:
         fingerprint = None
         if (folder := Path(source)).is_dir():
             if not (folder / "config.json").is_file():
@@ -31,9 +41,10 @@ class HubDetector:
             files = ((path.name, path.stat()) for path in sorted(folder.glob("*.*")))
             fingerprint = [(name, stat.st_size, stat.st_mtime_ns) for name, stat in files]
         exported = cached_export("detector", source, fingerprint)
-        description = json.loads((exported / DESCRIPTION).read_bytes())
-        self.graph_file = GraphFile.from_json(exported, description["graph"])
-        self.labels: list[str] = description["labels"]
+        if int8:
+            original, _ = read_description(exported)
+            exported = cached_export("int8_detector", str(exported.resolve()), original.sha256)
+        self.graph_file, self.labels = read_description(exported)
         self._shapes = self.graph_file.inputs["images"]
         self._graph = backend.load(self.graph_file)
 

@@ -1,6 +1,7 @@
 """Which detector a tracker uses, on which frames, and for which classes."""
 
 import difflib
+import logging
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -18,6 +19,8 @@ from utt_deploy.errors import InputError
 from utt_deploy.tracking.model import Model
 
 DEFAULT_DETECTOR = "facebook/detr-resnet-50"
+
+log = logging.getLogger(__name__)
 
 
 class DetectionSchedule:
@@ -55,7 +58,6 @@ class DetectionSchedule:
                 model.load(["detector"])
                 detector = BuiltinDetector(model.bundle.labels, by_person_score=self._as_authors)
             else:
-                source = DEFAULT_DETECTOR if source == "auto" else source
                 detector = _open(source, model)
             self._check_classes(detector.labels)
             is_slow = self._in_background and not isinstance(detector, MotFileDetector)
@@ -147,11 +149,19 @@ def _check_source(source: str | Path) -> None:
 def _open(source: str | Path, model: Model) -> Detector:
     """Trackers that share a model also share a detector, until its file changes."""
     path = Path(source)
+    if source == "auto":
+        return model.shared(source, lambda: _load_default(model.backend))
     if detector_kind(source) == "rows":
         return MotFileDetector(path)
     files = sorted(path.glob("*.*")) if path.is_dir() else [path] * path.exists()
     key = str(source), *((file.resolve(), file.stat().st_mtime_ns) for file in files)
     return model.shared(key, lambda: _load(source, model.backend))
+
+
+def _load_default(backend: Backend) -> Detector:
+    detector = HubDetector(DEFAULT_DETECTOR, backend, int8=backend.onnx_device == "cpu")
+    log.info("detecting with %s, %s", DEFAULT_DETECTOR, detector.graph_file.precision)
+    return detector
 
 
 def _load(source: str | Path, backend: Backend) -> Detector:

@@ -12,6 +12,10 @@ try:
             from utt_deploy.export.hub_detector import export_detector
 
             export_detector(source, Path(out))
+        elif kind == "int8_detector":
+            from utt_deploy.export.int8_detector import export_int8_detector
+
+            export_int8_detector(Path(source), Path(out))
         else:
             from utt_deploy.export.tracker import export_bundle
 

@@ -1,6 +1,5 @@
 """Exporting a Hugging Face detection model (DETR, RT-DETR, D-FINE and their kin)."""
 
-import json
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from utt_deploy.backends import open_backend
 from utt_deploy.bundle import GraphFile, ShapeRange
-from utt_deploy.detectors.hub import DESCRIPTION, MAX_SIDE, MIN_SIDE, USUAL_SIZE
+from utt_deploy.detectors.hub import MAX_SIDE, MIN_SIDE, USUAL_SIZE, write_description
 from utt_deploy.errors import BackendError, InputError, first_line
 from utt_deploy.export.onnx_file import check_close, write_onnx
 from utt_deploy.storage import file_sha256, staged
@@ -77,8 +76,7 @@ def export_detector(source: str, out: Path) -> None:
         shapes = ShapeRange(extremes[0], usual, extremes[1])
         graph = GraphFile(path, file_sha256(path), {"images": shapes}, OUTPUTS)
         _check(graph, proto, module, _noise(usual if is_fixed else [1, 320, 256, 3]))
-        description = {"labels": labels, "graph": graph.to_json()}
-        (folder / DESCRIPTION).write_text(json.dumps(description), encoding="utf-8")
+        write_description(graph, labels)
 
 
 def _noise(shape: list[int]) -> Tensor:

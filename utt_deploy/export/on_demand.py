@@ -14,12 +14,14 @@ from utt_deploy.errors import BackendError, InputError
 from utt_deploy.storage import cache_folder, short_hash
 
 # Raise one when the same source would now export to different graphs.
-EXPORT_REVISIONS = {"bundle": 3, "detector": 1}
+EXPORT_REVISIONS = {"bundle": 3, "detector": 1, "int8_detector": 1}
 
 log = logging.getLogger(__name__)
 
 
-def cached_export(kind: Literal["bundle", "detector"], source: str, fingerprint: object) -> Path:
+def cached_export(
+    kind: Literal["bundle", "detector", "int8_detector"], source: str, fingerprint: object
+) -> Path:
     """The cached export of `source`; a different `fingerprint` gives a fresh one."""
     name = re.sub(r"[^\w.-]", "_", Path(source).name)[:60]
     key = short_hash(source, fingerprint, EXPORT_REVISIONS[kind])
@@ -29,7 +31,8 @@ def cached_export(kind: Literal["bundle", "detector"], source: str, fingerprint:
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{folder}.lock"):
         if not folder.is_dir():
-            log.info("exporting %s to ONNX (first use only)", source)
+            task = "the detector to int8" if kind == "int8_detector" else f"{source} to ONNX"
+            log.info("exporting %s (first use only)", task)
             _export_in_child(kind, source, folder)
     return folder
 
