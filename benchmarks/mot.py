@@ -3,6 +3,8 @@
 python benchmarks/mot.py SEQUENCES DETECTOR [--every 1 10] [--peers bytetrack botsort]
                          [--peers-every 1 10] [--model BUNDLE]
                          [--skip N] [--shake PERCENT] [--plot FILE.png]
+
+DETECTOR may be `auto`, and `--every 0` is the detector's default.
 """
 
 import argparse
@@ -27,7 +29,9 @@ OURS, PEERS = "utt-deploy", {"bytetrack": "ByteTrackTracker", "botsort": "BoTSOR
 
 
 def start_ours(model: Model, detector: str, every: int) -> Step:
-    tracker = Tracker(model, mode="mot", detector=detector, detect_every=every, classes=["person"])
+    tracker = Tracker(
+        model, mode="mot", detector=detector, detect_every=every or None, classes=["person"]
+    )
     tracker.load_detector()
     return as_step(tracker)
 
@@ -76,7 +80,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sequences", type=Path, help="a data set in the MOTChallenge layout")
     parser.add_argument("detector")
-    parser.add_argument("--every", type=int, nargs="+", default=[10])
+    parser.add_argument("--every", type=int, nargs="+", default=[0])
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=[])
     parser.add_argument("--peers-every", type=int, nargs="+", default=[1, 3, 5, 10])
     parser.add_argument("--model", default="utt-nano")
@@ -99,12 +103,12 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as results:
             for name, fps, frames in videos:
                 if tracker == OURS:
-                    step, charged = start_ours(model, arguments.detector, every), np.zeros(1)
+                    step = start_ours(model, arguments.detector, every)
                 else:
-                    found, charged = detected[name]
-                    step = start_peer(tracker, found, every, fps)
+                    step = start_peer(tracker, detected[name][0], every, fps)
                 own = np.array(run_mot(name, frames, step, Path(results), hardship))
-                own[::every] += charged[::every]
+                if tracker != OURS:
+                    own[::every] += detected[name][1][::every]
                 seconds.extend(own)
             scores = score_mot(sequences, Path(results), hardship.skip).scores[OVERALL]
         figures = (f"{metric} {scores[metric]:.1f}" for metric in ("HOTA", "MOTA", "IDF1"))

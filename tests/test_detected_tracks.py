@@ -6,6 +6,7 @@ from scene import FRAMES, overlaps, picture, texture, truth
 
 from utt_deploy import Detections, InputError, Tracker
 from utt_deploy.detectors.mot_file import MotFileDetector
+from utt_deploy.tracking.sight import Sight
 
 NOTHING = np.zeros((0, 5))
 
@@ -22,6 +23,26 @@ def test_the_transformer_moves_tracks_between_detections(model):
         assert tracks.ids.tolist() == [1, 2]
         assert overlaps(tracks.xyxy, truth(number)).min() > 0.7
     assert set(tracks.sources) == {"detector"}
+
+
+def test_steady_tracks_rest_between_glances(tracker, monkeypatch):
+    glanced, locate = [], Sight.locate
+    monkeypatch.setattr(Sight, "locate", lambda *a, **k: glanced.extend(a[1]) or locate(*a, **k))
+    tracker.update(picture(0), detections=truth(0))
+    for _ in range(FRAMES):
+        tracks = tracker.update(picture(0))
+        assert overlaps(tracks.xyxy, truth(0)).min() > 0.8
+    assert 2 * FRAMES / 7 < len(glanced) < 2 * FRAMES / 4
+
+
+@pytest.mark.parametrize("still_frames", range(6, 12))
+@pytest.mark.parametrize("is_hidden", [False, True])
+def test_a_resting_track_notices_a_change_on_that_very_frame(tracker, still_frames, is_hidden):
+    for number in range(still_frames):
+        tracker.update(picture(0), detections=None if number else truth(0))
+    tracks = tracker.update(picture(4, hidden=[0] * is_hidden))
+    assert tracks.ids.tolist() == [1, 2][is_hidden:]
+    assert overlaps(tracks.xyxy, truth(4)[int(is_hidden) :]).min() > 0.7
 
 
 def test_a_crowd_is_followed(tracker):

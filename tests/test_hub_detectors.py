@@ -1,13 +1,18 @@
 """Small random-weight models of each family, through export, the cache and the tracker."""
 
+import json
+from pathlib import Path
+
 import cv2
 import numpy as np
+import onnx
 import pytest
 import torch
 import transformers as hf
 from scene import picture
 
-from utt_deploy import InputError, Tracker
+from utt_deploy import Detections, InputError, Tracker
+from utt_deploy.cli.track import main as track
 from utt_deploy.detectors.hub import HubDetector
 from utt_deploy.tracking.sight import Sight
 
@@ -97,6 +102,62 @@ def test_export_agrees_with_transformers(model, family, tmp_path, monkeypatch):
     assert set(tracker.update(picture(0)).labels) <= {"cat", "dog", "emu"}
     with pytest.raises(InputError, match="no class 'cats'; did you mean cat"):
         Tracker(model, detector=tmp_path, classes=["cats"]).load_detector()
+
+
+@pytest.fixture(scope="module")
+def small_detr(tmp_path_factory):
+    torch.manual_seed(0)
+    (config, processor), folder = detr(), tmp_path_factory.mktemp("detr")
+    randomise(hf.AutoModelForObjectDetection.from_config(config)).save_pretrained(folder)
+    processor.save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture
+def as_default(small_detr, monkeypatch):
+    monkeypatch.setattr("utt_deploy.detectors.schedule.DEFAULT_DETECTOR", small_detr)
+    return small_detr
+
+
+def test_int8_agrees_with_fp32(model, small_detr):
+    exact, lowered = (HubDetector(small_detr, model.backend, int8=one) for one in (False, True))
+    graph = onnx.load(lowered.graph_file.path).graph
+    makers = {node.output[0]: node.op_type for node in graph.node}
+    weights = [makers.get(node.input[1]) for node in graph.node if node.op_type == "Conv"]
+    assert weights == [None] + ["DequantizeLinear"] * (len(weights) - 1)
+    for frame in (picture(0), picture(9, size=(240, 320)) // 4):
+        expected, found = (one.detect(Sight(model, frame), 0) for one in (exact, lowered))
+        assert len(found) == len(expected) > 0
+        np.testing.assert_allclose(found.xyxy, expected.xyxy, atol=3)
+        np.testing.assert_allclose(found.scores, expected.scores, atol=0.03)
+
+
+def test_the_command_says_when_it_detects_in_int8(as_default, video, capsys):
+    for options, name in ([], f"{as_default} in int8"), (["--detector", as_default], as_default):
+        assert track([str(video), "--frames", "1", "--stats", "stats.json", *options]) == 0
+        assert f"detecting with {name}\n" in capsys.readouterr().err
+        assert json.loads(Path("stats.json").read_bytes())["detector"] == name
+
+
+@pytest.mark.parametrize(
+    ("fps", "options", "every"),
+    [
+        (7, {}, 10),
+        (24, {}, 12),
+        (30, {}, 15),
+        (1e9, {}, 15),
+        (30, {"detect_every": 4}, 4),
+        (30, {"detector": "named"}, 10),
+    ],
+)
+def test_the_default_detector_waits_half_a_second(as_default, monkeypatch, fps, options, every):
+    seen = []
+    monkeypatch.setattr(HubDetector, "detect", lambda *a: seen.append(a[2]) or Detections([]))
+    options = {key: as_default if key == "detector" else value for key, value in options.items()}
+    tracker = Tracker(mode="mot", device="cpu", **options)
+    for number in range(31):
+        tracker.update(picture(0), time_seconds=number / fps)
+    assert seen == list(range(0, 31, every))
 
 
 def test_a_folder_that_is_no_detector(model, tmp_path):

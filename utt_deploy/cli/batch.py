@@ -6,7 +6,7 @@ from pathlib import Path
 
 from utt_deploy import BackendError, InputError, Model
 from utt_deploy.cli.command import console, new_run_folder
-from utt_deploy.cli.track_checks import check_outputs, describe
+from utt_deploy.cli.track_checks import check_outputs, describe, describe_tracker
 from utt_deploy.detectors.schedule import detector_kind
 from utt_deploy.io.addresses import is_address
 from utt_deploy.runs.following import Outputs, Settings
@@ -37,8 +37,7 @@ def track_many(
     # A cluster's machines may have what this one lacks, so there each worker checks for itself.
     model = None if ray not in (None, LOCAL_CLUSTER) else Model(**settings.model)
     if model:
-        settings.new_tracker(model, live=False)
-        console.print(f"running {model}")
+        console.print(describe_tracker(settings.new_tracker(model, live=False)))
     if not pattern.results:
         pattern = pattern.within(_default_folder(list(groups), settings, has_streams=has_streams))
     pattern = Outputs(

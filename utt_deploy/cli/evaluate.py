@@ -116,6 +116,7 @@ def _run(
         options["classes"] = ["person"]
     tracker = new_tracker(mode="mot", **options)
     tracker.load_detector()
+    console.print(f"{sequence.name}: detecting with {tracker.detector_name}")
     return run_mot(sequence.name, sequence.open(), as_step(tracker), results, hardship)
 
 

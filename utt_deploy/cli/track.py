@@ -14,7 +14,7 @@ from rich import progress
 from utt_deploy import Frame, InputError, Model, Tracker, Viewer
 from utt_deploy.cli.batch import track_many
 from utt_deploy.cli.command import Parser, at_least, console, new_run_folder, run
-from utt_deploy.cli.track_checks import check_outputs, describe
+from utt_deploy.cli.track_checks import check_outputs, describe, describe_tracker
 from utt_deploy.cli.tracker_options import add_tracker_options, model_options, tracker_options
 from utt_deploy.io.frames import Source
 from utt_deploy.runs.following import Outputs, Pick, Settings, follow
@@ -141,7 +141,7 @@ def _track_one(name: str, settings: Settings, pattern: Outputs, *, show: bool) -
 
 def _introduce(tracker: Tracker, settings: Settings, *, show: bool) -> None:
     options = settings.tracker
-    console.print(f"running {tracker.model}")
+    console.print(describe_tracker(tracker))
     if tracker.mode == "unified" and not (settings.picks or show):
         console.print("tracking what is detected; add --box X,Y,W,H to follow an object you pick")
     if tracker.mode == "sot" and (options["detector"] != "auto" or options["classes"]):

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from utt_deploy import InputError
+from utt_deploy import InputError, Tracker
 from utt_deploy.bundle import MANIFEST
 from utt_deploy.io.addresses import is_address
 from utt_deploy.io.outputs import check_endings, check_writable
@@ -18,6 +18,11 @@ def check_outputs(outputs: list[Outputs], sources: list[str], settings: Settings
     for _, stats in outputs:
         if stats and stats.suffix.lower() != ".json":
             raise InputError(f"--stats {stats} must end in .json")
+
+
+def describe_tracker(tracker: Tracker) -> str:
+    detector = f"\ndetecting with {tracker.detector_name}" if tracker.detector_name else ""
+    return f"running {tracker.model}{detector}"
 
 
 def describe(stats: dict[str, Any]) -> str:

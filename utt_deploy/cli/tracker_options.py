@@ -23,7 +23,7 @@ def add_tracker_options(parser: argparse.ArgumentParser) -> None:
         type=int,
         metavar="K",
         help="run the detector on every K-th frame "
-        "(default: 10; 3 for .onnx; 1 for det.txt and builtin)",
+        "(default: 10, or up to 15 for DETR on a CPU; 3 for .onnx; 1 for det.txt and builtin)",
     )
     add("--classes", metavar="A,B", help="track only these classes")
     add(

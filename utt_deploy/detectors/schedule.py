@@ -1,9 +1,10 @@
 """Which detector a tracker uses, on which frames, and for which classes."""
 
 import difflib
-import logging
+import math
 import re
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +17,12 @@ from utt_deploy.detectors.detections import UNNAMED, Detections, Detector, Pictu
 from utt_deploy.detectors.hub import HubDetector
 from utt_deploy.detectors.mot_file import MotFileDetector
 from utt_deploy.errors import InputError
+from utt_deploy.tracking.inputs import DEFAULT_FPS
 from utt_deploy.tracking.model import Model
 
 DEFAULT_DETECTOR = "facebook/detr-resnet-50"
-
-log = logging.getLogger(__name__)
+# On a CPU it takes most of the time, so it waits this long if that is more than its usual frames.
+CPU_INTERVAL_SECONDS, MAX_CPU_INTERVAL = 0.5, 15
 
 
 class DetectionSchedule:
@@ -40,7 +42,10 @@ class DetectionSchedule:
         self._classes = {key for name in names if (key := _fold(name))}
         self._source, self._interval = source, interval
         self._detector: Detector | None = None
-        self._index = self._due_index = 0
+        # What it is, once it is loaded.
+        self.name: str | None = None
+        self._is_thrifty = False
+        self._index, self._last_index = 0, -math.inf
         self._model, self._as_authors = model, as_authors
         self._in_background = in_background
         if source == "builtin" and not model.bundle.labels:
@@ -57,8 +62,16 @@ class DetectionSchedule:
             if source in ("auto", "builtin") and model.bundle.labels:
                 model.load(["detector"])
                 detector = BuiltinDetector(model.bundle.labels, by_person_score=self._as_authors)
+                self.name = "builtin"
+            elif source == "auto":
+                self._is_thrifty = int8 = model.backend.onnx_device == "cpu"
+                load = partial(HubDetector, DEFAULT_DETECTOR, model.backend, int8=int8)
+                detector, self.name = (
+                    model.shared(source, load),
+                    DEFAULT_DETECTOR + " in int8" * int8,
+                )
             else:
-                detector = _open(source, model)
+                detector, self.name = _open(source, model), str(source)
             self._check_classes(detector.labels)
             is_slow = self._in_background and not isinstance(detector, MotFileDetector)
             self._detector = self._in_background(detector) if is_slow else detector  # type: ignore[misc]
@@ -74,6 +87,7 @@ class DetectionSchedule:
         picture: Picture,
         given: Detections | None,
         *,
+        frame_seconds: float = 1 / DEFAULT_FPS,
         is_urgent: bool = False,
         is_wanted: bool = False,
     ) -> Detections | None:
@@ -85,22 +99,25 @@ class DetectionSchedule:
         found = given
         if given is None:
             self.load()
-            early = self._every() // 2 * is_wanted
-            if self._detector and (is_urgent or self._index >= self._due_index - early):
+        elif self._source == "auto" and self._detector is None:
+            self._source = None  # The caller has a detector, so ours is never downloaded.
+        if self._detector:
+            every = self._interval or self._default_interval(self._detector, frame_seconds)
+            due = self._last_index + every
+            if given is None and (is_urgent or self._index >= due - every // 2 * is_wanted):
                 detected = self._detector.detect(picture, self._index)
                 found = None if detected is None else self._wanted(detected)
                 if found is None and self._in_background:  # Ask on every frame until it answers.
-                    self._due_index = self._index
-        elif self._source == "auto" and self._detector is None:
-            self._source = None  # The caller has a detector, so ours is never downloaded.
-        if found is not None and self._detector:
-            is_early = given is None and not is_urgent and self._index < self._due_index
-            self._due_index = (self._due_index if is_early else self._index) + self._every()
+                    self._last_index = -math.inf
+            if found is not None:
+                is_early = given is None and not is_urgent and self._index < due
+                self._last_index = due if is_early else self._index
         self._index += 1
         return found
 
-    def _every(self) -> int:
-        return self._interval or (self._detector.default_interval if self._detector else 1)
+    def _default_interval(self, detector: Detector, frame_seconds: float) -> int:
+        frames = round(min(CPU_INTERVAL_SECONDS / frame_seconds, MAX_CPU_INTERVAL))
+        return max(detector.default_interval, frames * self._is_thrifty)
 
     def _wanted(self, found: Detections) -> Detections:
         if self._classes and len(found):
@@ -149,19 +166,11 @@ def _check_source(source: str | Path) -> None:
 def _open(source: str | Path, model: Model) -> Detector:
     """Trackers that share a model also share a detector, until its file changes."""
     path = Path(source)
-    if source == "auto":
-        return model.shared(source, lambda: _load_default(model.backend))
     if detector_kind(source) == "rows":
         return MotFileDetector(path)
     files = sorted(path.glob("*.*")) if path.is_dir() else [path] * path.exists()
     key = str(source), *((file.resolve(), file.stat().st_mtime_ns) for file in files)
     return model.shared(key, lambda: _load(source, model.backend))
-
-
-def _load_default(backend: Backend) -> Detector:
-    detector = HubDetector(DEFAULT_DETECTOR, backend, int8=backend.onnx_device == "cpu")
-    log.info("detecting with %s, %s", DEFAULT_DETECTOR, detector.graph_file.precision)
-    return detector
 
 
 def _load(source: str | Path, backend: Backend) -> Detector:

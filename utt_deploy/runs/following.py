@@ -134,6 +134,7 @@ def follow(
         "backend": model.backend.name,
         "device": model.backend.device,
         "precision": model.precision,
+        "detector": tracker.detector_name,
     }
     if outputs.stats:
         outputs.stats.parent.mkdir(parents=True, exist_ok=True)

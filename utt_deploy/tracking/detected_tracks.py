@@ -1,4 +1,4 @@
-"""Objects that a detector found. The target transformer moves them on every frame.
+"""Objects that a detector found. The target transformer moves them between detections.
 
 A track is *tentative* until it is seen on a second frame and its detections are convincing, then
 *active*. It is *lost* while the model or the detector cannot see it, and *removed* once it has
@@ -15,6 +15,7 @@ from utt_deploy.tracking.association import likeness, match, remoteness
 from utt_deploy.tracking.camera import Moment
 from utt_deploy.tracking.model import Model
 from utt_deploy.tracking.rates import share
+from utt_deploy.tracking.samples import SAMPLE_SHAPE, changes, sample_boxes
 from utt_deploy.tracking.sight import Sight
 from utt_deploy.tracking.table import Table, track_table
 
@@ -48,6 +49,8 @@ INDEPENDENT_SECONDS = 0.3
 MAX_LABEL_VOTES = 5.0
 # The detector is wanted early once the model has lost this share of the tracks.
 UNSURE_SHARE = 0.1
+# A track keeps its velocity without a glance for this long, unless its content changes this much.
+MAX_REST_SECONDS, MAX_REST_CHANGE = 0.18, 0.35
 
 
 class DetectedTracks:
@@ -62,6 +65,8 @@ class DetectedTracks:
             label_votes=0.0,
             detected_at=0.0,
             seen_at=0.0,
+            glanced_at=-np.inf,
+            sample=np.zeros(SAMPLE_SHAPE, np.float32),
         )
         self._has_detected = False
 
@@ -70,7 +75,8 @@ class DetectedTracks:
             self.table.drop(np.ones(len(self.table), bool))
             self._has_detected = False
         if len(self.table):
-            self._follow(sight, moment)
+            # Detections are matched with fresh boxes, and only presence can vouch for a rest.
+            self._follow(sight, moment, may_rest=found is None and self.model.has_presence)
         if found is not None:
             self._absorb(sight, found.inside(sight.size), picked, moment.now)
 
@@ -82,15 +88,18 @@ class DetectedTracks:
         states = self.table["state"][self.table["misses"] == 0]
         return bool(np.count_nonzero(states == LOST) > UNSURE_SHARE * len(states))
 
-    def _follow(self, sight: Sight, moment: Moment) -> None:
+    def _follow(self, sight: Sight, moment: Moment, *, may_rest: bool) -> None:
         """Move every track onto this frame."""
         table, (now, elapsed, _) = self.table, moment
         table.drop(~self.active() & (now - table["seen_at"] > MAX_LOST_SECONDS))
         table["xyxy"] += np.tile(table["velocity"] * elapsed + moment.jolt, 2)
         # Only a detection can bring a stale track back, so the model need not look for it.
-        held = self._refine(sight, np.flatnonzero(~self._is_stale(now)), elapsed)
+        is_sought = ~self._is_stale(now)
+        rests = is_sought & (may_rest and self._is_unchanged(sight.frame, now))
+        carried = np.flatnonzero(rests & self.active())
+        held = self._refine(sight, np.flatnonzero(is_sought & ~rests), moment)
         table["state"][self.active()] = LOST
-        self._mark_seen(held, now)
+        self._mark_seen(np.concatenate([carried, held]), now)
         table["velocity"][~self.active()] *= 1 - share(elapsed, COAST_SECONDS)
         table.drop(boxes.share_inside(table["xyxy"], sight.size) < MIN_SHARE_IN_FRAME)
         table["xyxy"] = boxes.keep_in_reach(table["xyxy"], sight.size)
@@ -99,9 +108,19 @@ class DetectedTracks:
         active = active[np.lexsort((-table["score"][active], table["misses"][active]))]
         table["state"][active[_repeats_earlier(table["xyxy"][active])]] = LOST
 
-    def _refine(self, sight: Sight, rows: np.ndarray, elapsed: float) -> np.ndarray:
+    def _is_unchanged(self, frame: np.ndarray, now: float) -> np.ndarray:
+        """Whether each predicted box shows what the track's box showed at a recent glance."""
+        table = self.table
+        is_same = now - table["glanced_at"] < MAX_REST_SECONDS
+        samples = sample_boxes(frame, table["xyxy"][is_same])
+        is_same[is_same] = changes(table["sample"][is_same], samples) < MAX_REST_CHANGE
+        return is_same
+
+    def _refine(self, sight: Sight, rows: np.ndarray, moment: Moment) -> np.ndarray:
         """Let the model move these tracks from their predicted boxes; returns those it sees."""
         table = self.table
+        last = np.maximum(table["glanced_at"][rows], table["detected_at"][rows])[:, None]
+        elapsed = np.minimum(moment.now - last, moment.elapsed + MAX_REST_SECONDS)
         expected = table["xyxy"][rows]
         seen = sight.locate(expected, table["template"][rows], search=False)
         needed = np.where(table["state"][rows] == LOST, REVIVE_PRESENCE, KEEP_PRESENCE)
@@ -115,6 +134,8 @@ class DetectedTracks:
         table["velocity"][rows] += surprise / (elapsed + VELOCITY_SECONDS)
         if self.model.has_presence:
             table["score"][rows] = seen.presence
+            table["sample"][rows] = sample_boxes(sight.frame, table["xyxy"][rows])
+        table["glanced_at"][rows] = moment.now
         return rows[held]
 
     def _absorb(self, sight: Sight, found: Detections, picked: Table, now: float) -> None:

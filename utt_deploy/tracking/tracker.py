@@ -48,8 +48,9 @@ class Tracker:
         mode: "sot" follows the targets that you add, "mot" all that is detected, "unified" both.
             The next three arguments have no effect in "sot" mode.
         detector: a Hugging Face model id or folder, a YOLOX or Ultralytics ONNX file, or a
-            MOTChallenge det.txt. "builtin" is the model's own. "auto" is that or else DETR, unless
-            you pass detections to `update` from the first frame on; None never detects.
+            MOTChallenge det.txt. "builtin" is the model's own. "auto" is that or else DETR (in
+            int8 on a CPU), unless you pass detections to `update` from the first frame on; None
+            never detects.
         detect_every: frames from one run of the detector to the next. A larger number is faster,
             and slower to notice a new object. The default depends on the kind of detector.
         classes: names of the classes to track, in any letter case. The default is all.
@@ -128,6 +129,11 @@ class Tracker:
         """Download, export and load the detector now, which the first `update` otherwise does."""
         self._schedule.load()
 
+    @property
+    def detector_name(self) -> str | None:
+        """What detects, once it is loaded; for example "facebook/detr-resnet-50 in int8"."""
+        return self._schedule.name
+
     def add_target(
         self,
         frame: np.ndarray,
@@ -190,12 +196,14 @@ class Tracker:
         given = self._schedule.accept(detections)
         if not self._is_paper:
             self._camera.watch(sight.frame)
-        if self.mode != "sot":
-            (_, is_cut), is_unsure = self._camera.motion(), self._detected.are_unsure()
-            found = self._schedule.detections(sight, given, is_urgent=is_cut, is_wanted=is_unsure)
         # A clock that stalls or is set back must not stop the tracks, nor a pause fling them away.
         elapsed = 0.0 if self._given_time is None else time_seconds - self._given_time
         elapsed = elapsed if elapsed > 0 else 1 / DEFAULT_FPS
+        if self.mode != "sot":
+            (_, is_cut), is_unsure = self._camera.motion(), self._detected.are_unsure()
+            found = self._schedule.detections(
+                sight, given, frame_seconds=elapsed, is_urgent=is_cut, is_wanted=is_unsure
+            )
         self._frame_size, self._given_time, self._now = (
             frame_size,
             time_seconds,
