@@ -9,10 +9,17 @@ from utt_deploy.backends import open_backend
 from utt_deploy.bundle import RELU_ZERO_POINT, SIGNED_ZERO_POINT, GraphFile
 from utt_deploy.export.edits import add_before, add_constant
 
+SIGNED_TOP = 127
+
 
 def to_int8(
-    model: ir.Model, layers: list[ir.Node], file: GraphFile, feeds: list[dict[str, np.ndarray]]
+    model: ir.Model,
+    layers: list[ir.Node],
+    file: GraphFile,
+    feeds: list[dict[str, np.ndarray]],
+    relu_top: int = SIGNED_TOP,
 ) -> None:
+    """`relu_top` is the level of a ReLU's usual maximum. Only a CPU has levels up to 255."""
     graph = model.graph
     # The picture itself is already 8 bits; rounding it again would lose more than it saves.
     layers = [node for node in layers if node.op_type != "Conv" or node.inputs[0].shape[1] != 3]
@@ -24,7 +31,8 @@ def to_int8(
         for index, value in enumerate(node.inputs):
             if node.op_type != "Shape" and (value in between or (node in heavy and index == 0)):
                 if value not in rounded:
-                    rounded[value] = _round(graph, value, ranges[value], node)
+                    top = relu_top if _is_after_relu(value) else SIGNED_TOP
+                    rounded[value] = _round(graph, value, ranges[value] / top, node)
                 node.replace_input_with(index, rounded[value])
                 if node in heavy and index == 0:
                     _round_weights(graph, node, is_after_relu=_is_after_relu(value))
@@ -66,8 +74,8 @@ def _is_after_relu(value: ir.Value) -> bool:
     return producer is not None and producer.op_type == "Relu"
 
 
-def _round(graph: ir.Graph, value: ir.Value, reach: float, user: ir.Node) -> ir.Value:
-    scale = add_constant(graph, f"{value.name}.scale", np.array(reach / 127, np.float32))
+def _round(graph: ir.Graph, value: ir.Value, step: float, user: ir.Node) -> ir.Value:
+    scale = add_constant(graph, f"{value.name}.scale", np.array(step, np.float32))
     zero_name = RELU_ZERO_POINT if _is_after_relu(value) else SIGNED_ZERO_POINT
     zero = add_constant(graph, zero_name, np.array(0, np.int8))
     levels = add_before(user, "QuantizeLinear", [value, scale, zero], f"{value.name}.i8")
@@ -80,7 +88,7 @@ def _round_weights(graph: ir.Graph, layer: ir.Node, *, is_after_relu: bool) -> N
     others = tuple(other for other in range(weights.ndim) if other != axis)
     # AVX2 adds pairs of products in 16 bits. A signed input is shifted up to 255 for it, which
     # leaves room for only 7 bits of weight.
-    top = 127 if is_after_relu else 63
+    top = SIGNED_TOP if is_after_relu else SIGNED_TOP // 2
     scale = np.maximum(np.abs(weights).max(others, keepdims=True), 1e-12) / np.float32(top)
     parts = {
         "i8": np.rint(weights / scale).astype(np.int8),

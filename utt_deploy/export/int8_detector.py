@@ -9,12 +9,17 @@ import onnx_ir as ir
 import onnxruntime
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
+from utt_deploy.backends.cpu_rewrites import rewritten
 from utt_deploy.detectors.hub import read_description, write_description
 from utt_deploy.export.int8 import to_int8
 from utt_deploy.storage import file_sha256, staged
 
 CALIBRATION_PICTURES, LEAVES = 8, 3000
-SMALLEST_LEAF, LARGEST_LEAF, LEAF_TINT = 16, 1600, 35
+SMALLEST_LEAF, LARGEST_LEAF = 16, 1600
+# With more contrast, sharp edges excite the first layers twice as much as a photograph does.
+LEAF_GREYS, LEAF_TINT = (50, 200), 21
+# The levels above it are left for pictures that excite a layer more.
+RELU_TOP = 210
 
 
 def export_int8_detector(exported: Path, out: Path) -> None:
@@ -26,11 +31,15 @@ def export_int8_detector(exported: Path, out: Path) -> None:
         lowered = replace(graph, path=folder / graph.path.name, precision="int8")
         _fold_normalisation(graph.path, lowered.path)
         model = ir.load(lowered.path)
-        # The transformer would save another tenth of the time, but lose three times the accuracy.
-        to_int8(model, [node for node in model.graph if node.op_type == "Conv"], lowered, feeds)
+        # The transformer would save another tenth of the time, but lose several times the accuracy.
+        layers = [node for node in model.graph if node.op_type == "Conv"]
+        to_int8(model, layers, lowered, feeds, RELU_TOP)
         RemoveUnusedNodesPass()(model)
         ir.save(model, lowered.path)
-        write_description(replace(lowered, sha256=file_sha256(lowered.path)), labels)
+        # Stored as a CPU runs it, which saves rewriting it at every start.
+        lowered.path.write_bytes(rewritten(lowered))
+        unsigned = replace(lowered, sha256=file_sha256(lowered.path), precision="uint8")
+        write_description(unsigned, labels)
 
 
 def _fold_normalisation(source: Path, folded: Path) -> None:
@@ -43,10 +52,10 @@ def _fold_normalisation(source: Path, folded: Path) -> None:
 
 def _dead_leaves(rng: np.random.Generator, width: int, height: int) -> np.ndarray:
     """Overlapping ellipses of all sizes, which have the edges and contrasts of a photograph."""
-    picture = np.full((2 * height, 2 * width, 3), rng.integers(256, size=3), np.uint8)
+    picture = np.full((2 * height, 2 * width, 3), rng.uniform(*LEAF_GREYS), np.uint8)
     for length in rng.uniform(LARGEST_LEAF**-2, SMALLEST_LEAF**-2, LEAVES) ** -0.5:
         centre = rng.uniform(0, picture.shape[1::-1]).tolist()
         leaf = centre, (length, length * rng.uniform(0.1, 1)), rng.uniform(0, 180)
-        colour = rng.normal(rng.uniform(0, 255), LEAF_TINT, 3)
+        colour = rng.normal(rng.uniform(*LEAF_GREYS), LEAF_TINT, 3)
         cv2.ellipse(picture, leaf, colour.tolist(), cv2.FILLED)
     return cv2.resize(picture, (width, height), interpolation=cv2.INTER_AREA)[None]
