@@ -65,7 +65,7 @@ def randomise(network):
         if parameter.ndim > 1:
             torch.nn.init.normal_(parameter, std=parameter[0].numel() ** -0.5)
     if hasattr(network, "class_labels_classifier"):  # DETR has to be sure to report anything.
-        network.class_labels_classifier.bias.data[1] += 6
+        network.class_labels_classifier.bias.data[1] += 7
     return network.eval()
 
 
@@ -84,7 +84,7 @@ def test_export_agrees_with_transformers(model, family, tmp_path, monkeypatch):
     with torch.no_grad():
         outputs = network(**processor(frame[..., ::-1].copy(), return_tensors="pt"))
     (expected,) = processor.post_process_object_detection(outputs, 0.1, [frame.shape[:2]])
-    expected["scores"] **= 5 if family is detr else 1
+    expected["scores"] **= 12 if family is detr else 1
     best, theirs = found.scores.argmax(), expected["scores"].argmax()
     assert found.scores[best] == pytest.approx(expected["scores"][theirs].item(), abs=1e-3)
     assert found.labels[best] == config.id2label[expected["labels"][theirs].item()]

@@ -14,7 +14,7 @@ from utt_deploy.errors import BackendError, InputError
 from utt_deploy.storage import cache_folder, short_hash
 
 # Raise one when the same source would now export to different graphs.
-EXPORT_REVISIONS = {"bundle": 3, "detector": 1, "int8_detector": 1}
+EXPORT_REVISIONS = {"bundle": 3, "detector": 2, "int8_detector": 1}
 
 log = logging.getLogger(__name__)
 
