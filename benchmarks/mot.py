@@ -112,10 +112,9 @@ def main() -> None:
                 seconds.extend(own)
             scores = score_mot(sequences, Path(results), hardship.skip).scores[OVERALL]
         figures = (f"{metric} {scores[metric]:.1f}" for metric in ("HOTA", "MOTA", "IDF1"))
-        print(
-            f"{tracker:10} K={every:<2}", *figures, f"{1000 * np.mean(seconds):.1f} ms", flush=True
-        )
-        curves[tracker][f"K={every}"] = scores["HOTA"], 1000 * np.mean(seconds)
+        setting, ms = f"K={every}" if every else "default", 1000 * np.mean(seconds)
+        print(f"{tracker:10} {setting:7}", *figures, f"{ms:.1f} ms", flush=True)
+        curves[tracker][setting] = scores["HOTA"], ms
     if arguments.plot:
         plot_tradeoff(arguments.plot, "HOTA", curves)
 
