@@ -50,7 +50,7 @@ MAX_LABEL_VOTES = 5.0
 # The detector is wanted early once the model has lost this share of the tracks.
 UNSURE_SHARE = 0.1
 # A track keeps its velocity without a glance for this long, unless its content changes this much.
-MAX_REST_SECONDS, MAX_REST_CHANGE = 0.18, 0.35
+MAX_REST_SECONDS, MAX_REST_CHANGE = 0.18, 0.3
 
 
 class DetectedTracks:
