@@ -92,8 +92,8 @@ def test_a_steady_job_is_one_upload_one_launch_and_one_download(model, gpu, mode
         assert (
             gpu.uploaded - before < frames[0].size + (64_000 if mode == "sot" else 16_000) * count
         )
-    if mode == "mot":
-        assert set(jobs) == {1}
+    if mode == "mot":  # Unchanged tracks rest between their glances.
+        assert set(jobs) == {0, 1}
     else:  # Flow carries most frames. A fit is one job, and a check of likeness another.
         assert set(jobs) == {0, 1, 2} and jobs.count(0) >= 16
 

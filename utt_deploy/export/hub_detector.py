@@ -29,10 +29,10 @@ class ScoredBoxes(nn.Module):
     def __init__(self, model: nn.Module, classes: int, mean: Tensor, std: Tensor) -> None:
         super().__init__()
         self.model, self.classes = model, classes
-        self.mean, self.std = nn.Buffer(mean.view(-1, 1, 1)), nn.Buffer(std.view(-1, 1, 1))
+        self.mean, self.std = nn.Buffer(mean), nn.Buffer(std)
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        result = self.model((images.permute(0, 3, 1, 2).float() - self.mean) / self.std)
+        result = self.model(((images.float() - self.mean) / self.std).permute(0, 3, 1, 2))
         logits = result.logits[0]
         # DETR has one more logit, for "no object"; later models score each class on its own.
         if logits.shape[-1] > self.classes:
