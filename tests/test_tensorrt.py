@@ -40,6 +40,7 @@ def gpu(request, trt, model, monkeypatch):
         monkeypatch.setitem(sys.modules, "pycuda", SimpleNamespace(driver=device.driver))
         monkeypatch.delitem(sys.modules, "utt_deploy.backends.pycuda_gpu", raising=False)
     monkeypatch.setattr(tensorrt_runtime, "import_tensorrt", lambda: device.trt)
+    monkeypatch.setattr("utt_deploy.backends.gpu.DRIVER", None)  # Then ctypes opens Python itself.
     monkeypatch.setenv("UTT_CUDA", library)
     monkeypatch.setenv("UTT_CACHE", "cache")
     return device

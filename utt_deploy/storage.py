@@ -5,11 +5,10 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 import platformdirs
-from filelock import FileLock
 
 SHIPPED_MODEL = "utt-nano"
 SHIPPED_WEIGHTS = Path(__file__).parent / "weights" / f"{SHIPPED_MODEL}.safetensors"
@@ -50,16 +49,19 @@ def staged(destination: Path) -> Iterator[Path]:
         shutil.rmtree(scratch)
 
 
+def locked(path: Path) -> AbstractContextManager:
+    """Makes other processes wait, so that only one of them fills this file or folder."""
+    from filelock import FileLock  # Slow to import, and most runs fill nothing.
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return FileLock(f"{path}.lock")
+
+
 class SealedFile:
     """A cached file that starts with a checksum of the rest, for readers that notice no damage."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-
-    def lock(self) -> FileLock:
-        """Makes other processes wait, so that only one of them fills the file."""
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        return FileLock(f"{self.path}.lock")
 
     def read(self) -> bytes:
         """Its content, or nothing if it is missing or damaged."""

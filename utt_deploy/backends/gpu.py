@@ -1,5 +1,6 @@
 """Device memory and one stream on a GPU's primary context, whichever library provides them."""
 
+import ctypes
 import importlib.util
 import os
 from abc import ABC, abstractmethod
@@ -8,9 +9,10 @@ from contextlib import AbstractContextManager
 
 import numpy as np
 
-from utt_deploy.errors import InputError
+from utt_deploy.errors import BackendError, InputError
 
 LIBRARIES = ("cuda-bindings", "pycuda")
+DRIVER = "nvcuda.dll" if os.name == "nt" else "libcuda.so.1"
 
 
 class Gpu(ABC):
@@ -60,6 +62,10 @@ def open_gpu() -> Gpu:
     library = os.environ.get("UTT_CUDA", "").lower() or LIBRARIES[_has_only_pycuda()]
     if library not in LIBRARIES:
         raise InputError(f"UTT_CUDA must be one of {', '.join(LIBRARIES)}, got {library!r}")
+    try:  # This fails far sooner than a library is imported.
+        ctypes.CDLL(DRIVER)
+    except OSError as error:
+        raise BackendError(f"no usable NVIDIA driver ({error})") from error
     if library == "pycuda":
         from utt_deploy.backends.pycuda_gpu import PyCuda
 

@@ -21,7 +21,7 @@ from utt_deploy.backends.tensorrt_build import (
 from utt_deploy.backends.tensorrt_runner import Runner
 from utt_deploy.bundle import GraphFile
 from utt_deploy.errors import BackendError
-from utt_deploy.storage import SealedFile, cache_folder, short_hash
+from utt_deploy.storage import SealedFile, cache_folder, locked, short_hash
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ class TensorRT(Backend):
     def load(self, graph: GraphFile) -> Graph:
         key = short_hash(graph.sha256, graph.inputs, self._setting)
         cached = SealedFile(cache_folder() / "engines" / f"{graph.path.stem}-{key}.engine")
-        with cached.lock(), self._runner.lock, self.gpu.current():
+        with locked(cached.path), self._runner.lock, self.gpu.current():
             stored, forms = cached.read(), forms_of(graph)
             # The first byte says which form passed the check.
             engine = self._open(graph, stored[1:]) if stored else None

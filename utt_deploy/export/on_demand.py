@@ -8,10 +8,8 @@ import sys
 from pathlib import Path
 from typing import Literal
 
-from filelock import FileLock
-
 from utt_deploy.errors import BackendError, InputError
-from utt_deploy.storage import cache_folder, short_hash
+from utt_deploy.storage import cache_folder, locked, short_hash
 
 # Raise one when the same source would now export to different graphs.
 EXPORT_REVISIONS = {"bundle": 3, "detector": 2, "int8_detector": 1}
@@ -28,8 +26,7 @@ def cached_export(
     folder = cache_folder() / f"{kind}s" / f"{name}-{key}"
     if folder.is_dir():
         return folder
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{folder}.lock"):
+    with locked(folder):
         if not folder.is_dir():
             task = "the detector to int8" if kind == "int8_detector" else f"{source} to ONNX"
             log.info("exporting %s (first use only)", task)

@@ -8,7 +8,6 @@ from pathlib import Path
 import av
 import cv2
 import numpy as np
-from natsort import natsorted, ns
 
 from utt_deploy.errors import InputError
 from utt_deploy.io.addresses import shown
@@ -36,6 +35,8 @@ def decode_image(encoded: np.ndarray, name: str | Path) -> np.ndarray:
 
 class ImageFolder(Source):
     def __init__(self, folder: Path, fps: float) -> None:
+        from natsort import natsorted, ns  # It would slow the start for a video.
+
         images = (
             path
             for path in folder.iterdir()
@@ -64,6 +65,9 @@ class ImageFolder(Source):
 
 
 class VideoFile(Source):
+    # An iteration that `peek` began, since opening and starting each decode several frames.
+    _begun: tuple[Frame, Iterator[Frame]] | None = None
+
     def __init__(self, path: Path, fps: float) -> None:
         self.path = path
         if not path.stat().st_size:
@@ -80,6 +84,17 @@ class VideoFile(Source):
             self.frame_count = stream.frames or None
 
     def __iter__(self) -> Iterator[Frame]:
+        begun, self._begun = self._begun, None
+        if begun:
+            yield begun[0]
+        yield from begun[1] if begun else self._read()
+
+    def peek(self) -> Frame:
+        frames = iter(self)
+        self._begun = next(frames), frames
+        return self._begun[0]
+
+    def _read(self) -> Iterator[Frame]:
         number, start = 0, None
         convert, cause = Converter(), None
         with self._open() as container:
@@ -161,6 +176,9 @@ class VideoFile(Source):
 
 
 class RemoteFile(VideoFile):
+    # A server may not keep an idle connection until the next iteration.
+    peek = Source.peek
+
     def __init__(self, url: str, fps: float) -> None:
         self._url, self.path = url, shown(url)  # type: ignore[assignment]
         self._describe(fps)

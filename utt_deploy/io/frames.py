@@ -11,6 +11,10 @@ import numpy as np
 from utt_deploy.errors import InputError
 from utt_deploy.tracking.inputs import check_sides
 
+# glibc keeps up to twice the largest block of under 32 MiB that it has freed. With only a frame's
+# size as that, it gives every frame's pages back, and fetching them again costs more than decoding.
+np.empty(31 << 20, np.uint8)
+
 
 class Frame(NamedTuple):
     """A BGR uint8 image, its place in the video from 0, and its time from the first frame."""
@@ -36,6 +40,10 @@ class Source(ABC):
 
     @abstractmethod
     def __iter__(self) -> Iterator[Frame]: ...
+
+    def peek(self) -> Frame:
+        """The first frame of a source that is not live. The next iteration still starts with it."""
+        return next(iter(self))
 
     def pick(self, numbers: Sequence[int]) -> list[np.ndarray]:
         """The images with these numbers, without reading all that lie before them."""

@@ -54,10 +54,9 @@ class Settings:
         source = open_source(name, fps=self.fps, give_up_seconds=self.give_up_seconds)
         count = self.max_frames
         if not source.is_live:
-            frames = iter(source)
-            self.check_boxes(next(frames))
-            stored = source.frame_count or 1 + sum(
-                1 for _ in itertools.islice(frames, self.last_pick)
+            self.check_boxes(source.peek())
+            stored = source.frame_count or sum(
+                1 for _ in itertools.islice(source, self.last_pick + 1)
             )
             count = min(stored, count or stored)
         if count:

@@ -6,8 +6,6 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from natsort import natsorted
-
 from utt_deploy.errors import InputError
 from utt_deploy.io.addresses import is_address, shown
 from utt_deploy.io.files import IMAGE_ENDINGS, VIDEO_ENDINGS
@@ -67,6 +65,8 @@ def _named(path: Path, name: str) -> Path:
 
 def _archive(folder: Path) -> dict[str, str] | None:
     """A folder of frames may hold a stray video, and an archive a thumbnail for each of its own."""
+    from natsort import natsorted  # It would slow the start for a video.
+
     names = [Path(name) for name in os.listdir(folder) if not name.startswith(".")]  # noqa: PTH208
     stems = {name.stem for name in names if name.suffix.lower() in VIDEO_ENDINGS}
     images = [n for n in names if n.suffix.lower() in IMAGE_ENDINGS and n.stem not in stems]

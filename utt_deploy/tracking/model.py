@@ -2,12 +2,13 @@
 
 import threading
 from collections.abc import Callable, Hashable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from utt_deploy import backends
 from utt_deploy.bundle import CROPPER, REFINER, read_bundle
-from utt_deploy.errors import InputError
+from utt_deploy.errors import BackendError, InputError
 from utt_deploy.export.on_demand import cached_export
 from utt_deploy.storage import SHIPPED_MODEL, SHIPPED_WEIGHTS, file_sha256
 
@@ -41,7 +42,7 @@ class Model:
         self.has_refiner = REFINER in self.bundle.graphs
         # A GPU cuts the views itself, and runs faster if their counts come from a small set.
         self.is_resident = CROPPER in self._graphs
-        self._lock = threading.Lock()
+        self._loading, self._sharing = threading.Lock(), threading.Lock()
         self._shared: dict[Hashable, Any] = {}
 
     def __str__(self) -> str:
@@ -54,16 +55,28 @@ class Model:
 
     def load(self, names: Iterable[str]) -> None:
         """Make those of these graphs ready that the bundle has, if they are not."""
-        with self._lock:
-            wanted = set(names) & self.bundle.graphs.keys() - self._graphs.keys()
-            self._graphs |= self.backend.load_bundle(self.bundle, wanted)
+        if wanted := set(names) & self.bundle.graphs.keys() - self._graphs.keys():
+            with self._loading:
+                self._graphs |= self.backend.load_bundle(self.bundle, wanted - self._graphs.keys())
+
+    def load_ahead(self, name: str) -> None:
+        """Load a graph that the first frames do not need. Before its use, call `load` to wait."""
+
+        def load_quietly() -> None:
+            with suppress(BackendError):  # That call raises it.
+                self.load([name])
+
+        if self.backend.device != "cpu":  # Building an engine takes too long to hold up a frame.
+            self.load([name])
+        elif not self.is_loaded(name):
+            threading.Thread(target=load_quietly, name="utt-load").start()
 
     def is_loaded(self, name: str) -> bool:
         return name in self._graphs
 
     def shared(self, key: Hashable, make: Callable[[], Any]) -> Any:
         """Something that all of this model's trackers use, made by the first to ask."""
-        with self._lock:
+        with self._sharing:
             if key not in self._shared:
                 self._shared[key] = make()
             return self._shared[key]

@@ -110,6 +110,7 @@ class Sight:
         context: np.ndarray | None = None,
     ) -> Candidates:
         """Look for a (1, T, C) template all over one view, with an active box and its context."""
+        self.model.load(["global_search"])
         job, shapes = self.model.backend.job(), self.model.bundle.graphs["global_search"].inputs
         blank = np.zeros(shapes["context"].min, np.float32)
         inputs = self._maps(job, tile) | {

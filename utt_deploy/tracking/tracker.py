@@ -12,7 +12,7 @@ import numpy as np
 
 from utt_deploy import boxes
 from utt_deploy.backends import BackendName, Device
-from utt_deploy.bundle import REFINER, SEARCH_GRAPHS
+from utt_deploy.bundle import REFINER
 from utt_deploy.detectors.detections import UNNAMED, Detections
 from utt_deploy.detectors.schedule import DetectionSchedule
 from utt_deploy.errors import InputError
@@ -95,10 +95,11 @@ class Tracker:
         if search == "always" and not can_search:
             lacking = "the paper's policy" if model.has_search else model.bundle.name
             raise InputError(f"{lacking} has no global search")
-        if can_search and mode != "mot" and search != "never":
-            model.load(SEARCH_GRAPHS)
         if mode != "mot" and not self._is_paper:
             model.load([REFINER])
+        if can_search and mode != "mot" and search != "never":
+            model.load(["identifier"])
+            model.load_ahead("global_search")
         self._schedule = DetectionSchedule(
             model,
             detector,

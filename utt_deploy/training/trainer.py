@@ -7,7 +7,6 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 import torch
-from filelock import FileLock
 from torch import nn
 
 from utt_deploy.datasets.photos import find_label_file, read_photos
@@ -18,7 +17,7 @@ from utt_deploy.model.config import PRESETS, SEARCH_SIZES, PaperConfig
 from utt_deploy.model.nano import NanoTracker
 from utt_deploy.model.network import UnifiedTracker
 from utt_deploy.model.paper import PaperTracker
-from utt_deploy.storage import SHIPPED_MODEL, short_hash
+from utt_deploy.storage import SHIPPED_MODEL, locked, short_hash
 from utt_deploy.training.clips import ClipSource
 from utt_deploy.training.footage import Footage
 from utt_deploy.training.machine import Machine, open_machine
@@ -123,7 +122,7 @@ def _open(path: Path, out: Path, outline: bool, machine: Machine) -> tuple[ClipS
         photos = read_photos(label_file)
         if outline:
             out.mkdir(parents=True, exist_ok=True)
-            with FileLock(out / f"{OUTLINES}.lock"), machine.autocast():
+            with locked(out / OUTLINES), machine.autocast():
                 photos = list(with_outlines(photos, out / OUTLINES, machine.device))
         stills = Stills(photos)
         if not stills.things:
