@@ -4,7 +4,6 @@ import difflib
 import math
 import re
 from collections.abc import Callable, Iterable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -63,15 +62,11 @@ class DetectionSchedule:
                 model.load(["detector"])
                 detector = BuiltinDetector(model.bundle.labels, by_person_score=self._as_authors)
                 self.name = "builtin"
-            elif source == "auto":
-                self._is_thrifty = int8 = model.backend.onnx_device == "cpu"
-                load = partial(HubDetector, DEFAULT_DETECTOR, model.backend, int8=int8)
-                detector, self.name = (
-                    model.shared(source, load),
-                    DEFAULT_DETECTOR + " in int8" * int8,
-                )
             else:
-                detector, self.name = _open(source, model), str(source)
+                self._is_thrifty = int8 = source == "auto" and model.backend.onnx_device == "cpu"
+                source = DEFAULT_DETECTOR if source == "auto" else source
+                detector = _open(source, model, int8=int8)
+                self.name = str(source) + " in int8" * int8
             self._check_classes(detector.labels)
             is_slow = self._in_background and not isinstance(detector, MotFileDetector)
             self._detector = self._in_background(detector) if is_slow else detector  # type: ignore[misc]
@@ -163,20 +158,20 @@ def _check_source(source: str | Path) -> None:
         raise InputError(f"detector {source} does not exist, and is not an owner/name hub id")
 
 
-def _open(source: str | Path, model: Model) -> Detector:
+def _open(source: str | Path, model: Model, *, int8: bool) -> Detector:
     """Trackers that share a model also share a detector, until its file changes."""
     path = Path(source)
     if detector_kind(source) == "rows":
         return MotFileDetector(path)
     files = sorted(path.glob("*.*")) if path.is_dir() else [path] * path.exists()
-    key = str(source), *((file.resolve(), file.stat().st_mtime_ns) for file in files)
-    return model.shared(key, lambda: _load(source, model.backend))
+    key = str(source), int8, *((file.resolve(), file.stat().st_mtime_ns) for file in files)
+    return model.shared(key, lambda: _load(source, model.backend, int8=int8))
 
 
-def _load(source: str | Path, backend: Backend) -> Detector:
+def _load(source: str | Path, backend: Backend, *, int8: bool) -> Detector:
     if detector_kind(source) == "yolo":
         # Only this detector needs the onnx package, which is slow to import.
         from utt_deploy.detectors.yolo import YoloDetector
 
         return YoloDetector(Path(source), backend)
-    return HubDetector(str(source), backend)
+    return HubDetector(str(source), backend, int8=int8)

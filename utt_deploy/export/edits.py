@@ -1,9 +1,14 @@
 """Small changes to an ONNX graph."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedNodesPass
+
+from utt_deploy.bundle import GraphFile
+from utt_deploy.storage import file_sha256
 
 
 def add_constant(graph: ir.Graph, name: str, array: np.ndarray) -> ir.Value:
@@ -21,3 +26,10 @@ def add_before(
     node = ir.node(op_type, inputs, attributes, outputs=[ir.val(name)], name=name)
     place.prepend(node)
     return node.outputs[0]
+
+
+def save_edited(model: ir.Model, file: GraphFile, precision: str) -> GraphFile:
+    """Replace the file's graph with this one, less what the edits left unused."""
+    RemoveUnusedNodesPass()(model)
+    ir.save(model, file.path)
+    return replace(file, sha256=file_sha256(file.path), precision=precision)

@@ -7,10 +7,10 @@ import cv2
 import numpy as np
 import onnx_ir as ir
 import onnxruntime
-from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from utt_deploy.backends.cpu_rewrites import rewritten
 from utt_deploy.detectors.hub import read_description, write_description
+from utt_deploy.export.edits import save_edited
 from utt_deploy.export.int8 import to_int8
 from utt_deploy.storage import file_sha256, staged
 
@@ -34,10 +34,8 @@ def export_int8_detector(exported: Path, out: Path) -> None:
         # The transformer would save another tenth of the time, but lose several times the accuracy.
         layers = [node for node in model.graph if node.op_type == "Conv"]
         to_int8(model, layers, lowered, feeds, RELU_TOP)
-        RemoveUnusedNodesPass()(model)
-        ir.save(model, lowered.path)
         # Stored as a CPU runs it, which saves rewriting it at every start.
-        lowered.path.write_bytes(rewritten(lowered))
+        lowered.path.write_bytes(rewritten(save_edited(model, lowered, "int8")))
         unsigned = replace(lowered, sha256=file_sha256(lowered.path), precision="uint8")
         write_description(unsigned, labels)
 

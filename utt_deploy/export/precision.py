@@ -4,17 +4,15 @@ Only the layers that multiply by weights change. Boxes, sampling positions, corr
 attention, normalisation, and a graph's inputs and outputs stay in fp32.
 """
 
-from dataclasses import replace
-
 import onnx_ir as ir
 
 from utt_deploy.bundle import GraphFile
+from utt_deploy.export.edits import save_edited
 from utt_deploy.export.fp16 import to_fp16
 from utt_deploy.export.int8 import to_int8
 from utt_deploy.export.samples import Call
 from utt_deploy.export.verify import check_operators
 from utt_deploy.model.half import MIN_OUTPUTS
-from utt_deploy.storage import file_sha256
 
 
 def lower_precision(
@@ -29,10 +27,9 @@ def lower_precision(
         to_fp16(model.graph, layers)
     else:
         to_int8(model, layers, graph, [calls[graph.path.stem].inputs for calls in calibration])
-    ir.passes.common.RemoveUnusedNodesPass()(model)
+    lowered = save_edited(model, graph, precision)
     check_operators(graph.path.stem, model)
-    ir.save(model, graph.path)
-    return replace(graph, sha256=file_sha256(graph.path), precision=precision)
+    return lowered
 
 
 def _is_heavy(node: ir.Node) -> bool:

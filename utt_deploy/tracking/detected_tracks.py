@@ -118,6 +118,8 @@ class DetectedTracks:
 
     def _refine(self, sight: Sight, rows: np.ndarray, moment: Moment) -> np.ndarray:
         """Let the model move these tracks from their predicted boxes; returns those it sees."""
+        if not len(rows):
+            return rows
         table = self.table
         last = np.maximum(table["glanced_at"][rows], table["detected_at"][rows])[:, None]
         elapsed = np.minimum(moment.now - last, moment.elapsed + MAX_REST_SECONDS)

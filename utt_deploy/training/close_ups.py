@@ -9,11 +9,12 @@ import numpy as np
 from utt_deploy import boxes
 from utt_deploy.bundle import CLOSE_UP_SIDE as SIDE
 from utt_deploy.bundle import PADDING_GREY
+from utt_deploy.datasets.photos import Label
 from utt_deploy.training.cast import Actor
 from utt_deploy.training.degrade import degrade, degrade_clip
 from utt_deploy.training.poses import fill
 from utt_deploy.training.scenes import SceneMaker
-from utt_deploy.training.stills import ROUNDED_BOX, Stills, Thing
+from utt_deploy.training.stills import Stills, Thing, as_thing
 
 # The first frame has the exact box and gives the look; the others are fitted.
 FRAMES, EXACT, MASK_SIDE = 4, 0.01, SIDE // 4
@@ -65,8 +66,8 @@ class CloseUpMaker(SceneMaker):
         extent = np.maximum(thing.extent * self.rng.uniform(0.25, 0.7, 2), 12)
         extent = np.minimum(extent, 2 * extent.min())
         centre = thing.centre + (thing.extent - extent) / 2 * self.rng.uniform(-1, 1, 2)
-        size, outline = float(np.sqrt(extent.prod())), centre + ROUNDED_BOX * extent / 2
-        return Thing(thing.photo, thing.category, centre, extent, size, outline, segmented=False)
+        xyxy = np.concatenate([centre - extent / 2, centre + extent / 2])
+        return as_thing(Label(thing.category, xyxy), thing.photo)
 
     def _partner_of(self, thing: Thing) -> Thing | None:
         touching = [

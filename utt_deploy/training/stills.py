@@ -38,7 +38,7 @@ class Stills:
     def __init__(self, photos: Sequence[Photo]) -> None:
         self.photos = photos
         self.things = [
-            _thing(label, index)
+            as_thing(label, index)
             for index, photo in enumerate(photos)
             for label in photo.labels
             if is_trackable(label)
@@ -71,7 +71,7 @@ def _bytes_of(levels: list[np.ndarray]) -> int:
     return sum(level.nbytes for level in levels)
 
 
-def _thing(label: Label, photo: int) -> Thing:
+def as_thing(label: Label, photo: int) -> Thing:
     start, end = label.xyxy.reshape(2, 2)
     centre, extent = (start + end) / 2, end - start
     outline = centre + ROUNDED_BOX * extent / 2 if label.outline is None else label.outline
