@@ -101,6 +101,15 @@ def test_a_cut_video_gives_its_frames_and_then_says_so(video):
     assert f"frame {len(numbers)}:" in str(caught.value)
 
 
+@pytest.mark.parametrize("peeks", [1, 2])
+def test_a_peek_takes_no_frame_away(video, peeks):
+    expected, source = list(open_source(video)), open_source(video)
+    for _ in range(peeks):
+        np.testing.assert_equal(source.peek(), expected[0])
+    for _ in range(2):
+        np.testing.assert_equal(list(source), expected)
+
+
 def test_sound_is_not_video():
     with wave.open("a.wav", "wb") as sound:
         sound.setparams((1, 2, 8000, 0, "NONE", ""))

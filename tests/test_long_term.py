@@ -1,8 +1,11 @@
+import threading
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 from scene import overlaps, picture, texture, truth
 
-from utt_deploy import InputError, Model, Tracker
+from utt_deploy import BackendError, InputError, Model, Tracker
 from utt_deploy.tracking.identity import identify
 
 SIZE = (960, 540)
@@ -174,6 +177,28 @@ def test_odd_frames_can_be_searched(model, size):
     tracker.add_target(texture(0, *size, 40), xywh=(0, 0, 3, 3))
     for seed in range(1, 10):
         assert np.isfinite(tracker.update(texture(seed, *size, 40) * (seed % 3 > 0)).xyxy).all()
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_only_a_lost_target_waits_for_the_search_to_load(monkeypatch, searches, fails):
+    model, may_load = Model(device="cpu"), threading.Event()
+    load = model.backend.load
+
+    def held_up(graph):
+        if graph.path.stem == "global_search":
+            assert may_load.wait(60)
+            if fails:
+                raise BackendError("no memory")
+        return load(graph)
+
+    monkeypatch.setattr(model.backend, "load", held_up)
+    tracker, tracks = held(model)
+    assert tracks.visible[0] and not model.is_loaded("global_search")
+    may_load.set()
+    with pytest.raises(BackendError, match="no memory") if fails else nullcontext():
+        for _ in range(12):
+            tracker.update(shot(0, hidden=[0]))
+    assert bool(searches) != fails
 
 
 def test_a_search_that_cannot_run_is_refused(model):
