@@ -31,10 +31,12 @@ ADDED = {
     r"^utt-track .*engines/model": "--frames 1",
     r"^utt-train": "--steps 1 --clips 1 --no-imagenet",
     r"^utt-train .*resnet50": "--frame-sides 96 128",
+    r"^utt-export --ckpt runs/": "--ckpt utt-nano",
     r"^utt-bench": "--backend onnxruntime --modes sot",
     r"endurance\.py": "--frames 50",
     r"precision\.py": "--starts 1",
     r"long_term\.py": "--each 1",
+    r"detectors\.py": "--detectors yolox_nano.onnx --photos 2",
     r"mot\.py": "--every 10",
     r"scaling\.py": "--targets 1 --height 240",
 }
@@ -103,6 +105,7 @@ def test_commands_run(page, request, monkeypatch):
         added = (options for pattern, options in ADDED.items() if re.search(pattern, line))
         program, *words = shlex.split(" ".join([line, *added]))
         for word in words:
+            assert not word.endswith(".safetensors") or Path(word).exists(), line
             if word in STAND_INS and not Path(word).exists():
                 STAND_INS[word](word)
             elif (
