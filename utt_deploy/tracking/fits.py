@@ -20,6 +20,7 @@ class Fit(NamedTuple):
     `error` is how far an edge is likely to be off, in box sizes.
     """
 
+    given: Box
     box: Box
     error: float
     presence: float
@@ -38,4 +39,5 @@ def read_fit(
     for edge, error, start, outwards in zip(edges, errors, UNIT_EDGES, OUTWARDS, strict=True):
         step = (edge - start) * outwards + LEAN * error
         moved.append(start + outwards * step * (OUTWARD_GAIN if step > 0 else 1))
-    return Fit(given.changed(UNIT_BOX.change_to(Box.of(moved))), sum(errors) / 4, presence, look)
+    box = given.changed(UNIT_BOX.change_to(Box.of(moved)))
+    return Fit(given, box, sum(errors) / 4, presence, look)

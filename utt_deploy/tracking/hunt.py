@@ -105,15 +105,15 @@ class Hunt:
         if suspect.seen.presence[0] < FOUND_PRESENCE or self._rivals.rule_out(suspect, now, bonus):
             return False
         found, needed = suspect.evidence + support, self._needed
-        if self._close_look is not None and found + bonus + MAX_FIT_SUPPORT > needed - MAX_DISCOUNT:
-            fit = sight.refine([Box.of(suspect.seen.xyxy[0].tolist())], [self._close_look])[0]
-            found += FIT_WEIGHT * (USUAL_ERROR - fit.error)
-        self._recent[-1] = max(self._recent[-1], found)
         if len(self._recent) > NEW_FRAMES + MIN_HISTORY:
             usual = max(list(self._recent)[:-NEW_FRAMES])
             needed = min(max(usual + NOVELTY, needed - MAX_DISCOUNT), needed)
         if now - self.lost_at < SOON_SECONDS and distances(suspect.seen.xyxy, self.place) > REACH:
             needed += FAR_PENALTY
+        if self._close_look is not None and found + bonus + MAX_FIT_SUPPORT > needed:
+            fit = sight.refine([Box.of(suspect.seen.xyxy[0].tolist())], [self._close_look])[0]
+            found += FIT_WEIGHT * (USUAL_ERROR - fit.error)
+        self._recent[-1] = max(self._recent[-1], found)
         if found + bonus < needed:
             return False
         self._held = suspect.evidence

@@ -33,6 +33,8 @@ FOLLOW_PRESENCE = 0.5
 # The least presence and the largest likely error, in box sizes, of a fit that spares a search, and
 # of one that improves on it.
 SURE_FIT, FAIR_FIT = (0.95, 0.065), (0.5, 0.09)
+# A search that leaves a box this close to where it was fitted needs no second fit.
+SAME_FIT_IOU = 0.7
 # The refiner cannot tell a target from a look-alike, so its likeness is checked this often.
 CHECK_SECONDS = 0.4
 # A fit with this likely error counts as much as the search before it.
@@ -96,11 +98,11 @@ class UserTargets(PickedTargets):
             if course.is_worn or self._is_always:
                 (searched if self._needs_search(row) else fitted).append(row)
         doubtful = self._refine(sight, fitted)
-        doubtful += self._check(sight, sorted(set(fitted) - set(doubtful)), moment.now)
-        if searched := searched + doubtful:
+        unlike = self._check(sight, [row for row in fitted if row not in doubtful], moment.now)
+        if searched := [*searched, *doubtful, *unlike]:
             self._search(sight, np.array(searched), moment)
             if self.model.has_refiner:
-                self._polish(sight, [row for row in searched if visible[row]])
+                self._polish(sight, [row for row in searched if visible[row]], doubtful)
         for row in rows.tolist():
             course = targets[row].course
             course.settle(sight.frame, moment.elapsed)
@@ -134,32 +136,40 @@ class UserTargets(PickedTargets):
         rate = share(table["target"][row].course.unsearched, LOOK_SECONDS)
         table["drift"][row] += rate * (look - table["template"][row] - table["drift"][row])
 
-    def _fits(self, sight: Sight, rows: list[int]) -> list[tuple[Course, Fit]]:
+    def _fits(self, sight: Sight, rows: list[int]) -> dict[int, Fit]:
         if not rows:
-            return []
+            return {}
         targets = self.table["target"][rows]
         fits = sight.refine([one.course.box for one in targets], [one.look for one in targets])
-        return [
-            (one.course, fit._replace(box=fit.box.changed(one.fit_habit)))
-            for one, fit in zip(targets, fits, strict=True)
-        ]
+        return {
+            row: fit._replace(box=fit.box.changed(one.fit_habit))
+            for row, one, fit in zip(rows, targets, fits, strict=True)
+        }
 
-    def _refine(self, sight: Sight, rows: list[int]) -> list[int]:
-        """Fit these targets' boxes; returns the rows where the fit leaves a doubt."""
-        doubtful = []
-        for row, (course, fit) in zip(rows, self._fits(sight, rows), strict=True):
+    def _refine(self, sight: Sight, rows: list[int]) -> dict[int, Fit]:
+        """Fit these targets' boxes; returns the fits that leave a doubt, which are not taken."""
+        doubtful = {}
+        for row, fit in self._fits(sight, rows).items():
+            course = self.table["target"][row].course
             if fit.is_within(*SURE_FIT):
                 course.fit(fit.box, fit.presence)
             else:
-                doubtful.append(row)
+                doubtful[row] = fit
         return doubtful
 
-    def _polish(self, sight: Sight, rows: list[int]) -> None:
+    def _polish(self, sight: Sight, rows: list[int], earlier: dict[int, Fit]) -> None:
         """Fit the boxes that a search gave."""
-        for course, fit in self._fits(sight, rows):
+        courses = {row: self.table["target"][row].course for row in rows}
+        fits = {
+            row: fit
+            for row, fit in earlier.items()
+            if row in courses and fit.given.iou(courses[row].box) > SAME_FIT_IOU
+        }
+        fits |= self._fits(sight, [row for row in rows if row not in fits])
+        for row, fit in fits.items():
             if fit.is_within(*FAIR_FIT):
                 trust = 1 / (1 + (fit.error / EVEN_ERROR) ** 2)
-                course.fit(course.box.towards(fit.box, trust), fit.presence)
+                courses[row].fit(courses[row].box.towards(fit.box, trust), fit.presence)
 
     def _search(self, sight: Sight, rows: np.ndarray, moment: Moment) -> None:
         table, targets = self.table, self.table["target"][rows]
