@@ -36,7 +36,7 @@ SURE_FIT, FAIR_FIT = (0.95, 0.065), (0.5, 0.09)
 # A search that leaves a box this close to where it was fitted needs no second fit.
 SAME_FIT_IOU = 0.7
 # The refiner cannot tell a target from a look-alike, so its likeness is checked this often.
-CHECK_SECONDS = 0.4
+CHECK_SECONDS = 0.55
 # A fit with this likely error counts as much as the search before it.
 EVEN_ERROR = 0.1
 
