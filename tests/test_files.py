@@ -1,6 +1,7 @@
 import csv
 import json
 import wave
+import weakref
 from pathlib import Path
 
 import av
@@ -108,6 +109,11 @@ def test_a_peek_takes_no_frame_away(video, peeks):
         np.testing.assert_equal(source.peek(), expected[0])
     for _ in range(2):
         np.testing.assert_equal(list(source), expected)
+
+
+def test_a_source_that_is_dropped_after_a_peek_frees_its_decoder_at_once(video):
+    image = weakref.ref(open_source(video).peek().image)
+    assert image() is None
 
 
 def test_sound_is_not_video():

@@ -1,5 +1,6 @@
 """Frames from a video file or a folder of images."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from functools import cached_property
@@ -90,8 +91,10 @@ class VideoFile(Source):
         yield from begun[1] if begun else self._read()
 
     def peek(self) -> Frame:
-        frames = iter(self)
+        # A copy reads, or this source and its decoder would keep each other alive once dropped.
+        frames = iter(reader := copy.copy(self))
         self._begun = next(frames), frames
+        self.pixel_aspect = reader.pixel_aspect
         return self._begun[0]
 
     def _read(self) -> Iterator[Frame]:
