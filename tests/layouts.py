@@ -86,13 +86,14 @@ def coco(root, in_tar=False):
     frames(f"{root}/train2017", "{}", first=0, absent=None)
     labels = [
         {"image_id": number, "category_id": index, "bbox": [x, y, w, h]}
+        | {"area": w * h, "iscrowd": 0}
         | ({"segmentation": [[x, y, x + w, y, x + w, y + h, x, y + h]]} if number % 2 else {})
         for number in NUMBERS
         for index, (x, y, w, h) in enumerate(xywh(number))
     ]
     content = {
         "images": [{"id": number, "file_name": f"{number}.jpg"} for number in NUMBERS],
-        "annotations": labels,
+        "annotations": [label | {"id": key} for key, label in enumerate(labels, 1)],
         "categories": [{"id": 0, "name": "kite"}, {"id": 1, "name": "boat"}],
     }
     name = "annotations.json" if in_tar else "annotations/instances_train2017.json"

@@ -303,7 +303,7 @@ def test_a_slow_detector_holds_up_no_frame_and_its_boxes_are_carried_forward(mod
             assert answer.acquire(timeout=30)
             return Detections(scene.truth(index))
 
-    monkeypatch.setattr(schedule, "_open", lambda *_: Slow())
+    monkeypatch.setattr(schedule, "_open", lambda *_, **__: Slow())
     tracker = Tracker(model, mode="mot", detector="some/model", live=True)
     for number in range(scene.FRAMES):
         if number % 9 == 8:  # By now its boxes are 24 pixels behind.
