@@ -12,7 +12,7 @@ from utt_deploy.errors import InputError
 from utt_deploy.tracking.inputs import check_sides
 
 # glibc keeps up to twice the largest block of under 32 MiB that it has freed. With only a frame's
-# size as that, it gives every frame's pages back, and fetching them again costs more than decoding.
+# size as that, it gives every frame's pages back, and fetching them again triples a conversion.
 np.empty(31 << 20, np.uint8)
 
 

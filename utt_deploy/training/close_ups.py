@@ -66,7 +66,7 @@ class CloseUpMaker(SceneMaker):
         extent = np.maximum(thing.extent * self.rng.uniform(0.25, 0.7, 2), 12)
         extent = np.minimum(extent, 2 * extent.min())
         centre = thing.centre + (thing.extent - extent) / 2 * self.rng.uniform(-1, 1, 2)
-        xyxy = np.concatenate([centre - extent / 2, centre + extent / 2])
+        xyxy = boxes.from_centres(centre[None], extent[None])[0]
         return as_thing(Label(thing.category, xyxy), thing.photo)
 
     def _partner_of(self, thing: Thing) -> Thing | None:

@@ -121,7 +121,6 @@ def _open(path: Path, out: Path, outline: bool, machine: Machine) -> tuple[ClipS
     if label_file := find_label_file(path):
         photos = read_photos(label_file)
         if outline:
-            out.mkdir(parents=True, exist_ok=True)
             with locked(out / OUTLINES), machine.autocast():
                 photos = list(with_outlines(photos, out / OUTLINES, machine.device))
         stills = Stills(photos)
