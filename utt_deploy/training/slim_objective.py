@@ -55,8 +55,9 @@ class SlimObjective(nn.Module):
         self.full = full.requires_grad_(False).eval()
         prune(full, network, LINKS, lambda: [_outputs(full, batch) for batch in batches])
         self.network = network.requires_grad_(False).eval()
+        # The norms keep their statistics: those of a batch would be noise in what is copied.
         for part in network.backbone, network.refiner:
-            part.requires_grad_(True).train()
+            part.requires_grad_(True)
 
     def forward(self, batch: dict[str, Tensor], *, joint: bool) -> dict[str, Tensor]:
         features, cells, fit = _outputs(self.network, batch)
