@@ -14,6 +14,7 @@ from scene import picture
 from utt_deploy import Detections, InputError, Tracker
 from utt_deploy.cli.track import main as track
 from utt_deploy.detectors.hub import HubDetector
+from utt_deploy.export.hub_detector import export_detector
 from utt_deploy.tracking.sight import Sight
 
 LABELS = {"id2label": {0: "cat", 1: "dog", 2: "emu"}}
@@ -158,6 +159,15 @@ def test_the_default_detector_waits_half_a_second(as_default, monkeypatch, fps, 
     for number in range(31):
         tracker.update(picture(0), time_seconds=number / fps)
     assert seen == list(range(0, 31, every))
+
+
+def test_a_failed_download_is_named(monkeypatch):
+    def fail(*_, **__):
+        raise OSError("Can't load the model.") from ConnectionResetError("reset by peer")
+
+    monkeypatch.setattr(hf.AutoModelForObjectDetection, "from_pretrained", fail)
+    with pytest.raises(InputError, match="reset by peer"):
+        export_detector("some/detector", Path("out"))
 
 
 def test_a_folder_that_is_no_detector(model, tmp_path):

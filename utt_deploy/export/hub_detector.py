@@ -52,7 +52,9 @@ def export_detector(source: str, out: Path) -> None:
         )
         processor = transformers.AutoImageProcessor.from_pretrained(source, trust_remote_code=False)
     except Exception as error:  # The hub client and each weight format raise their own kinds.
-        raise InputError(f"cannot load the detector {source}: {first_line(error)}") from error
+        # A failed download is named only by the cause.
+        reasons = " ".join(first_line(one) for one in (error, error.__cause__) if one)
+        raise InputError(f"cannot load the detector {source}: {reasons}") from error
     labels = [model.config.id2label[index] for index in range(model.config.num_labels)]
     unit = 1 / processor.rescale_factor if processor.do_rescale else 1.0
     mean, std = (processor.image_mean, processor.image_std) if processor.do_normalize else (0, 1)
