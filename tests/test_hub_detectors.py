@@ -9,6 +9,7 @@ import onnx
 import pytest
 import torch
 import transformers as hf
+from huggingface_hub import constants
 from scene import picture
 
 from utt_deploy import Detections, InputError, Tracker
@@ -161,8 +162,12 @@ def test_the_default_detector_waits_half_a_second(as_default, monkeypatch, fps, 
     assert seen == list(range(0, 31, every))
 
 
-def test_a_failed_download_is_named(monkeypatch):
+def test_a_download_can_wait_and_its_failure_is_named(monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 10**9)
+
     def fail(*_, **__):
+        # The client waits in milliseconds that fit 32 bits.
+        assert 3600 < constants.HF_HUB_ETAG_TIMEOUT < 2**31 / 1000
         raise OSError("Can't load the model.") from ConnectionResetError("reset by peer")
 
     monkeypatch.setattr(hf.AutoModelForObjectDetection, "from_pretrained", fail)

@@ -13,7 +13,8 @@ from torch.overrides import TorchFunctionMode
 from utt_deploy.backends import open_backend
 from utt_deploy.bundle import GraphFile, ShapeRange
 from utt_deploy.detectors.hub import MAX_SIDE, MIN_SIDE, USUAL_SIZE, write_description
-from utt_deploy.errors import BackendError, InputError, first_line
+from utt_deploy.downloads import downloading
+from utt_deploy.errors import BackendError, first_line
 from utt_deploy.export.onnx_file import check_close, write_onnx
 from utt_deploy.storage import file_sha256, staged
 
@@ -46,15 +47,11 @@ class ScoredBoxes(nn.Module):
 def export_detector(source: str, out: Path) -> None:
     """Write the model with that hub id, or in that folder, to the folder `out`."""
     transformers.logging.set_verbosity_error()
-    try:
+    with downloading(f"cannot load the detector {source}"):
         model = transformers.AutoModelForObjectDetection.from_pretrained(
             source, trust_remote_code=False, attn_implementation="eager", dtype=torch.float32
         )
         processor = transformers.AutoImageProcessor.from_pretrained(source, trust_remote_code=False)
-    except Exception as error:  # The hub client and each weight format raise their own kinds.
-        # A failed download is named only by the cause.
-        reasons = " ".join(first_line(one) for one in (error, error.__cause__) if one)
-        raise InputError(f"cannot load the detector {source}: {reasons}") from error
     labels = [model.config.id2label[index] for index in range(model.config.num_labels)]
     unit = 1 / processor.rescale_factor if processor.do_rescale else 1.0
     mean, std = (processor.image_mean, processor.image_std) if processor.do_normalize else (0, 1)

@@ -5,6 +5,7 @@ import numpy as np
 import torch
 import transformers
 
+from utt_deploy.downloads import downloading
 from utt_deploy.model.network import IMAGENET_MEAN, IMAGENET_STD
 
 SEGMENTER = "facebook/sam2.1-hiera-tiny"
@@ -16,11 +17,14 @@ BOXES_PER_CALL = 64
 class Outliner:
     def __init__(self, device: torch.device) -> None:
         transformers.logging.set_verbosity_error()
-        config = transformers.Sam2Config.from_pretrained(SEGMENTER)
-        config.prompt_encoder_config.image_size = SIDE
-        config.vision_config.backbone_config.image_size = [SIDE, SIDE]
-        config.vision_config.backbone_feature_sizes = [[SIDE // step] * 2 for step in (4, 8, 16)]
-        self.model = transformers.Sam2Model.from_pretrained(SEGMENTER, config=config).to(device)
+        with downloading(f"cannot download {SEGMENTER}"):
+            config = transformers.Sam2Config.from_pretrained(SEGMENTER)
+            config.prompt_encoder_config.image_size = SIDE
+            vision = config.vision_config
+            vision.backbone_config.image_size = [SIDE, SIDE]
+            vision.backbone_feature_sizes = [[SIDE // step] * 2 for step in (4, 8, 16)]
+            model = transformers.Sam2Model.from_pretrained(SEGMENTER, config=config)
+        self.model = model.to(device)
         self.device = device
 
     @torch.inference_mode()

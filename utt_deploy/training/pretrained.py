@@ -5,7 +5,7 @@ import re
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from utt_deploy.errors import InputError, first_line
+from utt_deploy.downloads import downloading
 from utt_deploy.model.network import UnifiedTracker
 
 CLASSIFIERS = {
@@ -26,13 +26,8 @@ def load_imagenet(network: UnifiedTracker) -> None:
     from huggingface_hub import hf_hub_download
 
     kind, backbone = network.config.backbone, network.get_submodule("backbone")
-    try:
+    with downloading(f"cannot download {CLASSIFIERS[kind]}, which --no-imagenet does without"):
         theirs = load_file(hf_hub_download(CLASSIFIERS[kind], "model.safetensors"))
-    except Exception as error:  # The hub client raises many kinds.
-        raise InputError(
-            f"cannot download {CLASSIFIERS[kind]} ({first_line(error)}); "
-            "--no-imagenet starts from random weights"
-        ) from error
     if kind == "mobilenet":
         theirs = _as_our_mobilenet(theirs, backbone)
     elif kind == "swin":
