@@ -4,6 +4,7 @@ import pytest
 from scene import FRAMES, HEIGHT, WIDTH, overlaps, picture, texture, truth
 
 from utt_deploy import InputError, Model, Tracker
+from utt_deploy.tracking import user_targets
 from utt_deploy.tracking.box import Box
 from utt_deploy.tracking.sight import Sight
 
@@ -166,6 +167,18 @@ def test_the_refiner_brings_a_loose_box_back_to_its_object(model, seed):
     loose = truth(5)[0] + np.random.default_rng(seed).choice([-7, 7], 4)
     (fit,) = Sight(model, picture(5)).refine([Box.of(loose)], [look])
     assert overlaps(fit.box.xyxy, truth(5)[0]) > max(overlaps(loose, truth(5)[0]), 0.8)
+
+
+def test_a_search_that_confirms_a_doubted_fit_needs_no_second_one(
+    tracker, network_runs, monkeypatch
+):
+    monkeypatch.setattr(user_targets, "SURE_FIT", (2, 0))
+    tracker.add_target(picture(0), xyxy=truth(0)[0])
+    counts = [network_runs()]
+    for number in range(1, 25):
+        assert overlaps(tracker.update(picture(number)).xyxy, truth(number)[0]) > 0.7
+        counts.append(network_runs())
+    assert max(np.diff(counts)) == 1
 
 
 @pytest.mark.parametrize("frames_before", range(1, 8))
