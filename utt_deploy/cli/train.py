@@ -31,7 +31,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     add("--search", type=str.lower, choices=SEARCH_SIZES, help="the form of the global search")
     add("--search-steps", type=at_least(0), help="default: an eighth of the steps")
     add("--refiner-steps", type=at_least(0), help="default: a quarter of the steps")
-    add("--slim-steps", type=at_least(0), help="prune, then distil for so long (default: 0)")
     add("--clips", type=at_least(1), help="clips in a batch, for each process")
     add("--rate", dest="learning_rate", type=at_least(0.0), help="the peak learning rate")
     add("--seed", type=at_least(0))

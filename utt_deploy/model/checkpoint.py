@@ -12,7 +12,6 @@ from safetensors.torch import save_file
 from utt_deploy.errors import InputError
 from utt_deploy.model import authors
 from utt_deploy.model.config import ModelConfig, PaperConfig, SearchConfig, config_from
-from utt_deploy.model.mobilenet import SLIM_CHANNELS
 from utt_deploy.model.nano import NanoTracker
 from utt_deploy.model.network import UnifiedTracker
 from utt_deploy.model.paper import PaperTracker
@@ -55,8 +54,7 @@ def load_model(source: str | Path) -> UnifiedTracker:
         if is_authors := authors.is_authors(tensors):
             tensors = authors.without_spares(tensors)
         search = SearchConfig() if "search.default_queries" in tensors else None
-        is_slim = len(tensors.get("backbone.stride4.0.0.weight", ())) == SLIM_CHANNELS[0]
-        nano = ModelConfig(search=search, refiner="refiner.places" in tensors, slim=is_slim)
+        nano = ModelConfig(search=search, refiner="refiner.places" in tensors)
         guess = authors.infer_config(tensors) if is_authors else nano
         # Without memory of its own, the model takes the file's tensors as they are.
         with torch.device("meta"):

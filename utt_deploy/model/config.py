@@ -29,7 +29,7 @@ SEARCH_SIZES = {
 
 @dataclass(frozen=True)
 class ModelConfig:
-    """Everything needed to rebuild a network. The defaults are a new `utt-nano`."""
+    """Everything needed to rebuild a network. The defaults are `utt-nano`."""
 
     name: str = "utt-nano"
     backbone: str = "mobilenet"
@@ -52,8 +52,6 @@ class ModelConfig:
     search: SearchConfig | None = None
     # A training run is known by its config's repr, and its refiner is a run of its own.
     refiner: bool = field(default=False, repr=False)
-    # Whether the backbone and the refiner have been pruned to fewer channels.
-    slim: bool = field(default=False, repr=False)
 
     @property
     def tokens(self) -> int:

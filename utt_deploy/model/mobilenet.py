@@ -5,8 +5,6 @@ from torch.nn import functional as F
 
 from utt_deploy.model.layers import conv_norm
 
-FULL_CHANNELS, SLIM_CHANNELS = (32, 96, 64, 192, 384), (16, 64, 48, 64, 96)
-
 
 class InvertedBottleneck(nn.Sequential):
     """Expand and project, with an optional depthwise convolution before each."""
@@ -27,19 +25,18 @@ class InvertedBottleneck(nn.Sequential):
 
 
 class MobileNet(nn.Module):
-    def __init__(self, width: int, *, slim: bool) -> None:
+    def __init__(self, width: int) -> None:
         super().__init__()
-        stem, halved, fine, hidden, last = SLIM_CHANNELS if slim else FULL_CHANNELS
         self.stride4 = nn.Sequential(
-            conv_norm(3, stem, 3, stride=2), conv_norm(stem, 32, 3, stride=2), conv_norm(32, 32)
+            conv_norm(3, 32, 3, stride=2), conv_norm(32, 32, 3, stride=2), conv_norm(32, 32)
         )
-        self.stride8 = nn.Sequential(conv_norm(32, halved, 3, stride=2), conv_norm(halved, fine))
+        self.stride8 = nn.Sequential(conv_norm(32, 96, 3, stride=2), conv_norm(96, 64))
         self.stride16 = nn.Sequential(
-            InvertedBottleneck(fine, hidden, 96, first=5, middle=5, stride=2),
-            *(InvertedBottleneck(96, hidden, 96, first=0, middle=3) for _ in range(4)),
-            InvertedBottleneck(96, last, 96, first=3, middle=0),
+            InvertedBottleneck(64, 192, 96, first=5, middle=5, stride=2),
+            *(InvertedBottleneck(96, 192, 96, first=0, middle=3) for _ in range(4)),
+            InvertedBottleneck(96, 384, 96, first=3, middle=0),
         )
-        self.from_fine = conv_norm(fine, width, relu=False)
+        self.from_fine = conv_norm(64, width, relu=False)
         self.from_coarse = conv_norm(96, width, relu=False)
         self.fuse = nn.Sequential(
             conv_norm(width, width, 3, groups=width, relu=False),

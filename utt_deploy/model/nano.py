@@ -109,7 +109,7 @@ class CentreProposal(nn.Module):
 class NanoTracker(UnifiedTracker):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__(config, GridCorrelation)
-        self.backbone = MobileNet(config.width, slim=config.slim)
+        self.backbone = MobileNet(config.width)
         self.proposal = CentreProposal(config)
         self.presence = nn.Sequential(
             nn.Linear(config.width, config.width), nn.ReLU(), nn.Linear(config.width, 1)
@@ -117,7 +117,7 @@ class NanoTracker(UnifiedTracker):
         if config.search:
             self.search = GlobalSearch(config, config.search, self.proposal.output.in_channels)
         if config.refiner:
-            self.refiner = Refiner(config.width, slim=config.slim)
+            self.refiner = Refiner(config.width)
 
     def features(self, images: Tensor) -> Tensor:
         """The (V, h, w, C) maps of (V, H, W, 3) uint8 RGB images."""

@@ -14,8 +14,7 @@ from utt_deploy.bundle import CLOSE_UP_SIDE
 from utt_deploy.model.layers import conv_norm
 from utt_deploy.model.mobilenet import MobileNet
 
-STRIDE = 8
-FULL_CHANNELS, SLIM_CHANNELS = (48, 64), (32, 32)
+STRIDE, HIDDEN = 8, 48
 CELLS = CLOSE_UP_SIDE // STRIDE
 # A look is the cells of the box and of a ring around it, which tells a part from a whole.
 LOOK_CELLS = CELLS // 2 + 2
@@ -28,7 +27,7 @@ class Refined(NamedTuple):
         edges: (N, 4) of the object.
         log_errors: (N, 4), how far each edge is likely to be off.
         presence: (N,) logits.
-        maps: (N, C, CELLS, CELLS), which the edges are read from.
+        maps: (N, HIDDEN, CELLS, CELLS), which the edges are read from.
     """
 
     edges: Tensor
@@ -38,22 +37,21 @@ class Refined(NamedTuple):
 
 
 class Refiner(nn.Module):
-    def __init__(self, width: int, *, slim: bool) -> None:
+    def __init__(self, width: int) -> None:
         super().__init__()
-        hidden, far = SLIM_CHANNELS if slim else FULL_CHANNELS
-        self.backbone = MobileNet(width, slim=slim)
-        self.detail = conv_norm(32, hidden, 3, stride=2, relu=False)
-        self.matched = conv_norm(LOOK_CELLS**2 + width, hidden, relu=False)
-        self.places = nn.Parameter(0.1 * torch.randn(1, hidden, CELLS, CELLS))
-        self.near = conv_norm(hidden, hidden, 3)
+        self.backbone = MobileNet(width)
+        self.detail = conv_norm(32, HIDDEN, 3, stride=2, relu=False)
+        self.matched = conv_norm(LOOK_CELLS**2 + width, HIDDEN, relu=False)
+        self.places = nn.Parameter(0.1 * torch.randn(1, HIDDEN, CELLS, CELLS))
+        self.near = conv_norm(HIDDEN, HIDDEN, 3)
         self.far = nn.Sequential(
-            conv_norm(hidden, far, 3, stride=2), conv_norm(far, far, 3), conv_norm(far, hidden, 3)
+            conv_norm(HIDDEN, 64, 3, stride=2), conv_norm(64, 64, 3), conv_norm(64, HIDDEN, 3)
         )
-        self.joined = conv_norm(hidden, hidden, 3)
-        self.votes = nn.Conv2d(hidden, 8, 1)
+        self.joined = conv_norm(HIDDEN, HIDDEN, 3)
+        self.votes = nn.Conv2d(HIDDEN, 8, 1)
         self.votes.weight.data.mul_(0.1)
         self.judge = nn.Sequential(
-            conv_norm(hidden, 32, 3, stride=2), nn.Flatten(), nn.Linear(32 * (CELLS // 4) ** 2, 5)
+            conv_norm(HIDDEN, 32, 3, stride=2), nn.Flatten(), nn.Linear(32 * (CELLS // 4) ** 2, 5)
         )
 
     def see(self, pixels: Tensor) -> tuple[Tensor, Tensor]:

@@ -7,8 +7,6 @@ from utt_deploy.model.config import ModelConfig, PaperConfig
 WARMUP_STEPS = 200
 # The global search and the refiner are trained afterwards, for these shares of the steps.
 SEARCH_SHARE, REFINER_SHARE = 1 / 8, 1 / 4
-# Slimming has a rate of its own, and chooses its channels on this many batches.
-SLIM_RATE, PRUNING_BATCHES = 2e-3, 16
 DECAY_SHARE = 0.4
 # Weights that were trained on ImageNet learn at this share of the rate.
 PRETRAINED_SHARE = 0.25

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from utt_deploy.model.nano import NanoTracker
+from utt_deploy.model.refiner import HIDDEN
 from utt_deploy.training.batches import CALM_EVERY, Batches
 from utt_deploy.training.box_losses import box_loss, overlaps, weighted_mean
 from utt_deploy.training.clips import PRESENT_VISIBLE
@@ -37,7 +38,7 @@ class RefinerObjective(nn.Module):
         self.network = network.requires_grad_(False).eval()
         network.refiner.requires_grad_(True).train()
         network.refiner.backbone.stride4.requires_grad_(False).eval()
-        self.mask = nn.Conv2d(network.refiner.votes.in_channels, 4, 1)
+        self.mask = nn.Conv2d(HIDDEN, 4, 1)
 
     def forward(self, batch: dict[str, Tensor], *, joint: bool) -> dict[str, Tensor]:
         refiner = self.network.refiner

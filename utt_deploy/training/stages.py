@@ -1,4 +1,4 @@
-"""The stages of a training run: the tracker, its global search, its refiner, then slimming."""
+"""The stages of a training run: the tracker, then its global search, then its refiner."""
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,10 +19,9 @@ from utt_deploy.training.batches import Batches
 from utt_deploy.training.clips import ClipSource
 from utt_deploy.training.loop import Run
 from utt_deploy.training.machine import Machine
-from utt_deploy.training.recipe import PRUNING_BATCHES, SLIM_RATE, Recipe
+from utt_deploy.training.recipe import Recipe
 from utt_deploy.training.refiner_objective import RefinerBatches, RefinerObjective
 from utt_deploy.training.search_objective import SearchBatches, SearchObjective
-from utt_deploy.training.slim_objective import SlimBatches, SlimObjective
 
 STATE = "state.pt"
 
@@ -69,20 +68,9 @@ class Stages:
         if steps:
             log.info("training its refiner")
             state, plan = f"refiner-{self._after}.pt", self._plan("refiner", steps)
-            self._run = self._train(RefinerObjective(network), RefinerBatches, state, plan)
-            self._after += f"-{self._run.step}"
+            self._train(RefinerObjective(network), RefinerBatches, state, plan)
         elif self.machine.rank == 0:
             save_model(network, self._run.weights)
-
-    def slim(self, steps: int) -> None:
-        log.info("slimming its backbone and refiner")
-        plan = replace(self.recipe, steps=steps, learning_rate=SLIM_RATE)
-        full, network = self._network(), NanoTracker(replace(self._config, slim=True))
-        # Every process has to keep the same channels.
-        batches = SlimBatches(self.sources, self._config, plan, rank=0)
-        typical = _raising(batches[step] for step in range(min(steps, PRUNING_BATCHES)))
-        objective = SlimObjective(network, full, typical)
-        self._train(objective, SlimBatches, f"slim-{self._after}.pt", plan)
 
     def _is_known(self, part: str) -> bool:
         """Whether `start` has this part, in the form that the network has it."""

@@ -47,7 +47,6 @@ def train(
     search: str | None = None,
     search_steps: int | None = None,
     refiner_steps: int | None = None,
-    slim_steps: int = 0,
     device: str = "auto",
     precision: str = "auto",
     workers: int = 0,
@@ -66,10 +65,8 @@ def train(
         start = load_model(init) if init else None
         config = replace(start.config, search=None, refiner=False) if start else PRESETS[model]
         recipe = replace(default_recipe(config, is_fine_tuning=bool(start)), **recipe_changes)  # type: ignore[arg-type]
-        if not recipe.steps and not (start and (search_steps or refiner_steps or slim_steps)):
-            raise InputError(
-                "with no --steps, give --init, and --search-steps, --refiner-steps or --slim-steps"
-            )
+        if not recipe.steps and not (start and (search_steps or refiner_steps)):
+            raise InputError("with no --steps, give --init, and --search-steps or --refiner-steps")
         has_stills = any(isinstance(source, StillClips) for source in sources)
         if isinstance(config, PaperConfig):
             if search or search_steps or refiner_steps:
@@ -80,14 +77,8 @@ def train(
             config = _fitted(config, sources, frame_sides, is_trained=bool(start))
         elif frame_sides:
             raise InputError(f"{config.name} never sees a whole frame, so it has no frame size")
-        if refiner_steps is None:
-            refiner_steps = math.ceil(REFINER_SHARE * recipe.steps) * (has_stills and not start)
-        if (refiner_steps or slim_steps) and not has_stills:
+        if refiner_steps and not has_stills:
             raise InputError("the refiner learns only from photographs, and the data has none")
-        has_refiner = refiner_steps or (start and start.config.refiner)
-        if slim_steps and (config.slim or not has_refiner):
-            reason = "is slim already" if config.slim else "has no refiner"
-            raise InputError(f"--slim-steps cannot be used: this {config.name} {reason}")
         torch.manual_seed(recipe.seed)
         network = build_model(config)
         if start:
@@ -95,7 +86,7 @@ def train(
         elif imagenet and not (out / STATE).exists():
             load_imagenet(network)
         settings = asdict(recipe) | {
-            "model": short_hash(config) + " slim" * config.slim,
+            "model": short_hash(config),
             "start": "a checkpoint" if start else "ImageNet" if imagenet else "random weights",
             "data": short_hash(contents),
             "processes": machine.processes,
@@ -110,10 +101,10 @@ def train(
             search_steps = math.ceil(SEARCH_SHARE * recipe.steps) if sizes or not start else 0
         if search_steps:
             stages.train_search(sizes or SEARCH_SIZES["nano"], search_steps)
-        if has_refiner:
+        if refiner_steps is None:
+            refiner_steps = math.ceil(REFINER_SHARE * recipe.steps) * (has_stills and not start)
+        if refiner_steps or (start and start.config.refiner):
             stages.train_refiner(refiner_steps)
-        if slim_steps:
-            stages.slim(slim_steps)
         return checkpoint
 
 
