@@ -27,9 +27,12 @@ def write_onnx(
     outputs: Sequence[str],
     path: Path,
 ) -> onnx.ModelProto:
+    # The tracer handles each weight that a module owns, used or not. This one owns none.
+    caller = torch.nn.Module().eval()
+    caller.forward = module.forward
     with torch.no_grad(), _quiet_exporter():
         program = torch.onnx.export(
-            module,
+            caller,
             tuple(example.values()),
             input_names=list(example),
             output_names=list(outputs),
