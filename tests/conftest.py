@@ -25,11 +25,20 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    """Two halves for two workers, so that only one of them exports the paper's model."""
     if config.pluginmanager.hasplugin("xdist"):
         for item in items:
-            is_large = "paper" in item.nodeid or "train" in item.nodeid
-            item.add_marker(pytest.mark.xdist_group("large" if is_large else "small"))
+            item.add_marker(pytest.mark.xdist_group(group_of(item)))
+        # The longest group has to start first.
+        items.sort(key=lambda item: group_of(item) != "paper_folder")
+
+
+def group_of(item):
+    """A worker takes a file at a time, or all tests that share an export, so none is made twice."""
+    needs = set(item.fixturenames)
+    # These two ask for the paper's model only once they run.
+    if ("paper" in needs and "resnet50" in item.name) or "paper-model.md" in item.name:
+        needs.add("paper_folder")
+    return min(needs & {"paper_folder", "lowered"}, default=item.path.stem)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -37,7 +46,7 @@ def private_cache(tmp_path_factory):
     base = tmp_path_factory.getbasetemp()
     # The workers' folders lie side by side, and they share one export.
     cache = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache"
-    # CI has just exported the shipped model for the demo.
+    # CI shares the demo's export.
     cache = os.environ.get("UTT_TEST_CACHE", cache)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("UTT_CACHE", str(cache))
@@ -129,4 +138,5 @@ def paper_folder(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def paper_model(paper_folder):
-    return Model(paper_folder / "engines/model", device="cpu")
+    # A second thread would spin while it waits for the other worker's core.
+    return Model(paper_folder / "engines/model", device="cpu", threads=1)

@@ -28,7 +28,7 @@ NOT_RUN = {
 # What makes a command short, and keeps it from downloading.
 ADDED = {
     r"^utt-track (?!.*(--detector|engines/model))": "--detector yolox_nano.onnx",
-    r"^utt-track .*engines/model": "--frames 1",
+    r"^utt-track .*engines/model": "--frames 1 --threads 1",
     r"^utt-train": "--steps 1 --clips 1 --no-imagenet",
     r"^utt-train .*resnet50": "--frame-sides 96 128",
     r"^utt-export --ckpt runs/": "--ckpt utt-nano",

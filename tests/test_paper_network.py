@@ -47,7 +47,7 @@ def paper(request, tmp_path_factory):
     else:  # Its other graphs are the same code as ResNet's.
         files = {name: export_graph(name, parts[name], folder) for name in parts if "backb" in name}
     eager = {name: EagerGraph(open_backend("torch", "cpu"), part) for name, part in parts.items()}
-    backend = open_backend("onnxruntime", "cpu")
+    backend = open_backend("onnxruntime", "cpu", 1)
     yield SimpleNamespace(
         golden=np.load(REFERENCE / f"{request.param}.npz"),
         network=network,

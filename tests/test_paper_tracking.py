@@ -25,7 +25,7 @@ def track_folder(model, images, *options):
     for number, image in enumerate(images):
         cv2.imwrite(f"frames/{number}.png", image[..., ::-1])
     fixed = ["frames", "--model", str(model.bundle.folder), "--policy", "paper", "--out", "o.jsonl"]
-    assert main([*fixed, *options]) == 0
+    assert main([*fixed, "--threads", "1", *options]) == 0
     return [json.loads(line)["tracks"] for line in Path("o.jsonl").read_text().splitlines()]
 
 
