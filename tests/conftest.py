@@ -51,6 +51,8 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("UTT_CACHE", str(cache))
         patch.setenv("HF_HUB_OFFLINE", "1")
+        # By default Ray's workers give way to any other process, and would starve beside the tests.
+        patch.setenv("RAY_worker_niceness", "0")
         yield
 
 
